@@ -1,0 +1,64 @@
+"""Find reference cycles and leaks, name the reference to cut, and draw it.
+
+PYTEST_DONT_REWRITE
+"""
+
+TYPE_CHECKING = False  # importing `typing` would triple the start-up time of the command line
+if TYPE_CHECKING:
+    from cyclecheck._checks.alive import assert_freed, show_backrefs, why_alive
+    from cyclecheck._checks.garbage import assert_no_garbage_created, find_cycles
+    from cyclecheck._checks.loop import assert_no_leak
+    from cyclecheck._checks.objects import assert_no_new_objects
+    from cyclecheck._checks.snapshots import MemoryChecker
+    from cyclecheck._checks.tensors import assert_no_new_tensors
+    from cyclecheck._memory.devices import get_memory_info, get_memory_usage, reset_memory_stats
+    from cyclecheck._report import Finding, LeakError, Report
+del TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Finding",
+    "LeakError",
+    "MemoryChecker",
+    "Report",
+    "assert_freed",
+    "assert_no_garbage_created",
+    "assert_no_leak",
+    "assert_no_new_objects",
+    "assert_no_new_tensors",
+    "find_cycles",
+    "get_memory_info",
+    "get_memory_usage",
+    "reset_memory_stats",
+    "show_backrefs",
+    "why_alive",
+]
+
+_HOMES = {
+    "_report": ("Finding", "LeakError", "Report"),
+    "_checks.alive": ("assert_freed", "show_backrefs", "why_alive"),
+    "_checks.garbage": ("assert_no_garbage_created", "find_cycles"),
+    "_checks.loop": ("assert_no_leak",),
+    "_checks.objects": ("assert_no_new_objects",),
+    "_checks.snapshots": ("MemoryChecker",),
+    "_checks.tensors": ("assert_no_new_tensors",),
+    "_memory.devices": ("get_memory_info", "get_memory_usage", "reset_memory_stats"),
+}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that the pytest plugin and the command line start with nothing."""
+    from importlib import import_module
+
+    if name == "tf":
+        return import_module("cyclecheck.tf")
+    for home, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"cyclecheck.{home}"), name)
+            return value
+    raise AttributeError(f"module 'cyclecheck' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The public checks, which join what the heap layer sees to its explanation."""

@@ -1,0 +1,82 @@
+"""Parse the command line. Nothing else is imported until a command needs it."""
+
+import argparse
+import sys
+
+from cyclecheck import __version__
+
+_FORMATS = ".txt .json .dot .svg .png .pdf .md .html"
+_RUN_EXAMPLES = """\
+  cyclecheck run script.py arg1 arg2
+  cyclecheck run -o cycle.png -o issue.md script.py
+  cyclecheck run --package mylib -m mylib.server --port 8000
+  cyclecheck run -c "import mylib; mylib.load()"
+"""
+_RENDER_EXAMPLES = "  cyclecheck render shard1.json shard2.json -o report.html\n"
+_STATUS = """
+exit status:
+  0 clean, 1 findings, 2 usage, 3 the program raised, exited non-zero or was stopped
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str):  # type: ignore[no-untyped-def]  # NoReturn needs `typing`
+        self.exit(2, f"cyclecheck: error: {message} (see `{self.prog} --help`)\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    raw = argparse.RawDescriptionHelpFormatter
+    parser = _Parser(
+        prog="cyclecheck",
+        description="Find reference cycles, name the reference to cut, and draw it.",
+        epilog=f"examples:\n{_RUN_EXAMPLES}{_RENDER_EXAMPLES}{_STATUS}",
+        formatter_class=raw,
+    )
+    parser.add_argument("--version", action="version", version=f"cyclecheck {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, prog="cyclecheck")
+    run = commands.add_parser(
+        "run",
+        help="run a program and report the cycles that it made",
+        usage="cyclecheck run [options] (script.py | -m module | -c code) [args ...]",
+        description="Run a program as python would, and report its cycles on standard error.\n"
+        "Whatever follows the program's name is the program's.",
+        epilog=f"examples:\n{_RUN_EXAMPLES}{_STATUS}",
+        formatter_class=raw,
+    )
+    render = commands.add_parser(
+        "render",
+        help="merge saved JSON reports and render them",
+        description="Merge reports that were saved as JSON. Without -o, print them as text.",
+        epilog=f"example:\n{_RENDER_EXAMPLES}",
+        formatter_class=raw,
+    )
+    for command in (run, render):
+        _repeatable(command, "-o", "PATH", f"save by suffix: {_FORMATS}", "--output")
+    _repeatable(run, "--ignore", "PATTERN", "set aside a fingerprint, owner, type or reference")
+    _repeatable(run, "--package", "NAME", "count only cycles that run through this package")
+    run.add_argument("--strict", action="store_true", help="report mocks and first imports too")
+    run.add_argument("--trace", action="store_true", help="add allocation lines (slow)")
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    run.add_argument("-c", dest="code", nargs=argparse.REMAINDER, help="run a string of code")
+    run.add_argument("script", nargs=argparse.REMAINDER, help="a script, or - for standard input")
+    render.add_argument("reports", nargs="+", metavar="REPORT.json")
+    return parser
+
+
+def _repeatable(
+    parser: argparse.ArgumentParser, flag: str, value: str, text: str, *more: str
+) -> None:
+    parser.add_argument(
+        flag, *more, action="append", default=[], metavar=value, help=f"{text}; repeatable"
+    )
+
+
+def main() -> int:
+    arguments = _parser().parse_args()
+    from cyclecheck._cli import commands
+
+    try:
+        return commands.run(arguments) if arguments.command == "run" else commands.render(arguments)
+    except commands.UsageError as error:
+        commands.complain(error, sys.__stderr__)
+        return 2

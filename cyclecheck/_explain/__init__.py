@@ -1,0 +1,1 @@
+"""Pure functions from inert shapes to findings."""

@@ -1,0 +1,68 @@
+"""Shorten paths to what a reader needs, and number their nodes."""
+
+from collections.abc import Sequence
+
+from cyclecheck._model.findings import Edge
+from cyclecheck._model.shapes import Node, Reference
+
+#: (source, reference, target), where each end is (what tells it from the others, its kind).
+End = tuple[int, Node]
+Hop = tuple[End, Reference, End]
+
+_SHORT = 4  # a path of this many references is shown as it is
+_LONGEST = 10
+_PERIOD = 6
+
+
+class Drawing:
+    """The nodes and paths of one finding."""
+
+    def __init__(self) -> None:
+        self.labels: list[str] = []
+        self.paths: list[tuple[Edge, ...]] = []
+        self.numbers: dict[int, int] = {}
+
+    def number(self, end: End) -> int:
+        if end[0] not in self.numbers:
+            self.numbers[end[0]] = len(self.labels)
+            self.labels.append(end[1].label)
+        return self.numbers[end[0]]
+
+    def add(self, hops: Sequence[Hop], cut: int | None) -> None:
+        """Add a path. `cut` is the place in it of the reference to cut."""
+        edges: list[Edge] = []
+        if not hops:
+            return
+        at = hops[0][0]
+        for first, last, repeat in _shorten(hops, cut):
+            _, reference, _ = hops[first]
+            target = hops[last][2]
+            is_cut = first == cut
+            name = reference.name if repeat == 1 else reference.key
+            if not repeat:
+                name = f"... {last - first + 1:,} more references"
+            site = reference.site if is_cut else ""
+            edges.append(
+                Edge(self.number(at), self.number(target), name, is_cut, site, repeat or 1)
+            )
+            at = target
+        self.paths.append(tuple(edges))
+
+
+def _shorten(hops: Sequence[Hop], cut: int | None) -> list[tuple[int, int, int]]:
+    """Return (first hop, last hop, repeat) for each edge to show. A repeat of 0 marks a gap."""
+    total = len(hops)
+    if total <= _SHORT:
+        return [(number, number, 1) for number in range(total)]
+    kinds = [(reference.key, target[1].key) for _, reference, target in hops]
+    for period in range(2, _PERIOD + 1):
+        if total > _LONGEST and not total % period and kinds[period:] == kinds[:-period]:
+            if len(set(kinds[:period])) > 1 and not cut:
+                ends = [*range(period - 1), total - 1]
+                return [(number, end, total // period) for number, end in enumerate(ends)]
+    starts = [n for n in range(total) if not n or n == cut or kinds[n] != kinds[n - 1]]
+    runs = [(a, b - 1, b - a) for a, b in zip(starts, [*starts[1:], total], strict=True)]
+    if len(runs) <= _LONGEST:
+        return runs
+    head, tail = runs[: _LONGEST - 5], runs[-4:]
+    return [*head, (head[-1][1] + 1, tail[0][0] - 1, 0), *tail]

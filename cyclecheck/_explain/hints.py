@@ -1,0 +1,105 @@
+"""How to fix the common shapes."""
+
+from collections.abc import Sequence
+
+from cyclecheck._model.shapes import Grip, Node, Reference, Route
+
+Steps = Sequence[tuple[Node, Reference, Node]]
+
+
+def for_cycle(loop: Steps) -> str:
+    """Return the fix for a loop that starts with its cut."""
+    holder, cut, held = loop[0]
+    keys = {reference.key for _, reference, _ in loop}
+    roles = {node.role for node, _, _ in loop}
+    name = cut.name.removeprefix("local ").removeprefix("closure ").lstrip(".")
+    if cut.key == ".__mro__":
+        return (
+            "a class is always a cycle, and this one is made on each call. "
+            "Define it once at module level, or cache it."
+        )
+    if any(key.startswith(".f_locals") for key in keys):
+        return (
+            "before Python 3.13, reading f_locals or calling locals() leaves a copy of the "
+            "variables on the frame, and `del` does not reach it. Avoid the read, or repeat it "
+            "after the `del`."
+        )
+    if "frame" in roles and keys & {".__traceback__", ".tb_frame"}:
+        advice = "Clear the traceback when you are done with it."
+        if cut.grip is Grip.LOCAL:
+            advice = f"Add `del {name}` in a `finally` block before the function ends."
+        elif cut.grip is Grip.ATTRIBUTE and held.role == "exception":
+            advice = (
+                f"Keep {name}.with_traceback(None), or clear .{name} when you are done with it."
+            )
+        elif cut.grip is Grip.ATTRIBUTE:
+            advice = f"Clear .{name} when you are done with it, in a `finally` block."
+        return f"a traceback holds the frame that caught the exception. {advice}"
+    if "frame" in roles and cut.grip is Grip.LOCAL:
+        return f"a frame holds its variables. Add `del {name}` before the function ends."
+    if "generator" in roles:
+        return (
+            "a suspended generator or coroutine holds its variables. Close it when you are done "
+            "with it, or pass it the data that it needs and not the object that stores it."
+        )
+    if "method" in roles:
+        return (
+            "a bound method holds its instance. Store the plain function and pass the instance "
+            "when you call it, or use weakref.WeakMethod."
+        )
+    if cut.grip is Grip.CLOSURE:
+        return (
+            f"a nested function reaches itself through `{name}`. Move it to module level and pass "
+            f"it what it needs, or set `{name} = None` when you are done with it."
+        )
+    if "function" in roles or any(node.name == "partial" for node, _, _ in loop):
+        return (
+            "the stored function holds the object that stores it. Give it only the values that it "
+            "needs, or a weakref.ref to the object."
+        )
+    if "['self']" in (reference.name for _, reference, _ in loop):
+        return "locals() includes `self`. Leave it out of the dictionary that you store."
+    if cut.grip is Grip.ATTRIBUTE:
+        return (
+            f"make one reference on the loop weak (weakref.ref or weakref.proxy), or clear "
+            f".{name} when you are done with the {holder.name.rpartition('.')[2]}."
+        )
+    return "a container holds itself. Remove the item when you are done with it."
+
+
+def for_leak(route: Route) -> str:
+    """Return the fix for objects at the end of a route from a root."""
+    nodes = [route.start, *(node for _, node in route.steps)]
+    names = {node.name for node in nodes}
+    keys = {reference.key for reference, _ in route.steps}
+    if "_lru_cache_wrapper" in names:
+        return (
+            "lru_cache keeps the arguments, `self` included, and the result of each call. "
+            "Give it a maxsize, or cache on the instance."
+        )
+    if "WeakKeyDictionary" in names:
+        return (
+            "a WeakKeyDictionary holds its values strongly, and a value that refers to its own key "
+            "keeps the entry for ever. Make that reference weak, or delete the entry."
+        )
+    if keys & {".last_exc", ".last_value", ".last_traceback"}:
+        return "the interpreter keeps the last unhandled exception. Clear the sys.last_* variables."
+    if keys & {".Out", "._oh"}:
+        return "IPython's output cache keeps the result of each cell. Run `%reset -f out`."
+    if route.end.module.startswith("torch"):
+        return (
+            "a stored tensor also keeps its autograd graph. Store tensor.item() or "
+            "tensor.detach(), or clear the holder."
+        )
+    return "remove the objects from their holder when you are done with them, or hold them weakly."
+
+
+HIDDEN_LOOP = (
+    "the loop runs through an object that does not show the collector what it holds, so it is "
+    "never freed. Make one reference on it weak, or clear one by hand."
+)
+HIDDEN_KEEPER = "delete the GradientTape when you are done with it, or record less with it."
+HIDDEN = (
+    "look for C code that took a reference and never released it (a missing Py_DECREF), or for "
+    "an extension type that holds one without reporting it in tp_traverse."
+)

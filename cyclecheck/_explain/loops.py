@@ -1,0 +1,86 @@
+"""For each cut, find the shortest loop that it alone breaks. Ties go by name, never by order."""
+
+from cyclecheck._explain.cuts import Cut
+from cyclecheck._model.shapes import Reference, Shape
+
+Loop = list[tuple[int, Reference, int]]
+
+_BUDGET = 100_000  # nodes to visit, for all cuts together, in search of a shorter loop
+
+
+def find_loops(shape: Shape, cuts: list[Cut]) -> list[Loop]:
+    """Return one loop for each cut, starting with the cut edge."""
+    search = _Search(shape, cuts)
+    return [search.best(cut, _BUDGET // len(cuts)) for cut in cuts]
+
+
+class _Search:
+    def __init__(self, shape: Shape, cuts: list[Cut]) -> None:
+        self.nodes = nodes = shape.nodes
+        self.forward: list[Loop] = [[] for _ in nodes]
+        self.backward: list[list[int]] = [[] for _ in nodes]
+        removed = {id(edge) for cut in cuts for edge in cut.edges}
+        self._add([e for e in shape.edges if id(e) not in removed and nodes[e[2]].role != "class"])
+
+    def _add(self, edges: Loop) -> None:
+        for edge in edges:
+            self.forward[edge[0]].append(edge)
+            self.backward[edge[2]].append(edge[0])
+
+    def _label(self, edge: tuple[int, Reference, int]) -> tuple[str, str]:
+        return edge[1].key, self.nodes[edge[2]].key
+
+    def best(self, cut: Cut, budget: int) -> Loop:
+        self._add(cut.edges)
+        # One edge to each kind of target goes first, in case the budget does not cover them all.
+        kinds = {self.nodes[edge[2]]: edge for edge in reversed(cut.edges)}
+        loop: Loop = []
+        for edge in [*sorted(kinds.values(), key=self._label), *cut.edges]:
+            found, visited = self._through(edge, len(loop) or len(self.nodes))
+            if found and (not loop or self._order(found) < self._order(loop)):
+                loop = found
+            budget -= visited
+            if budget < 0 and loop:
+                break
+        for source, _, target in cut.edges:
+            self.forward[source].pop()
+            self.backward[target].pop()
+        return loop or cut.edges[:1]
+
+    def _order(self, loop: Loop) -> tuple[int, list[tuple[str, str]], list[str]]:
+        return len(loop), list(map(self._label, loop)), [edge[1].name for edge in loop]
+
+    def _through(self, first: tuple[int, Reference, int], limit: int) -> tuple[Loop, int]:
+        """Return the best loop of at most `limit` edges that starts with `first`, and the cost."""
+        home, _, start = first
+        distance = {home: 0}
+        queue = [home]
+        for node in queue:
+            steps = distance[node] + 1
+            if steps >= limit or (start in distance and steps > distance[start]):
+                break
+            for source in self.backward[node]:
+                if source not in distance:
+                    distance[source] = steps
+                    queue.append(source)
+        if start not in distance:
+            return [], len(distance)
+        # Walk all shortest ways at once, keeping those whose next step has the least name.
+        arrival = {start: first}
+        frontier = [start]
+        for steps in range(distance[start] - 1, -1, -1):
+            edges = [
+                e for node in frontier for e in self.forward[node] if distance.get(e[2]) == steps
+            ]
+            if len(edges) > 1:
+                least = min(map(self._label, edges))
+                edges = [edge for edge in edges if self._label(edge) == least]
+            frontier = []
+            for edge in edges:
+                if edge[2] not in arrival:
+                    arrival[edge[2]] = edge
+                    frontier.append(edge[2])
+        loop = [arrival[home]]
+        while loop[-1] is not first:
+            loop.append(arrival[loop[-1][0]])
+        return loop[::-1], len(distance)

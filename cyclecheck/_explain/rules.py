@@ -1,0 +1,126 @@
+"""Rules: the references that do not count. Built-in noise and the user's ignores are both rules."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from cyclecheck._explain.cuts import cut_name
+from cyclecheck._model.shapes import FRESH_GRAPH, Node, Origin, Reference
+from cyclecheck._model.text import printable
+
+FIRST_IMPORT = "a first import"
+OTHER_PACKAGES = "other packages"
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    reason: str  # completes "2 cycles of ..."
+    removes: Callable[[Node, Reference, Node], bool]
+
+
+def _within(module: str, *packages: str) -> bool:
+    return any(module == name or module.startswith(name + ".") for name in packages)
+
+
+def _is_mock(node: Node) -> bool:
+    return _within(node.module, "unittest.mock", "mock") or any(
+        base in ("unittest.mock.NonCallableMock", "mock.mock.NonCallableMock")
+        for base in node.bases
+    )
+
+
+def _is_test_class(node: Node, origin: Origin) -> bool:
+    if node.role != "class":
+        return False
+    if ".<locals>." in node.name:
+        return node.module == origin.module and node.name.startswith(f"{origin.qualname}.<locals>.")
+    # namedtuple("Point", ...) and its like. Before 3.12, make_dataclass leaves the module `types`.
+    return node.module in (origin.module, "types", "abc") and node.name in origin.constants
+
+
+# A mock and its children refer to each other, and it keeps the arguments of every call.
+_MOCKS = Rule("unittest.mock", lambda source, _, target: _is_mock(source) or _is_mock(target))
+
+# The test's frame holds `e`, whose traceback holds the test's frame.
+_RAISES = Rule(
+    "pytest.raises(...) as e",
+    lambda source, _, target: (
+        target.name == "ExceptionInfo" and _within(target.module, "_pytest", "pytest")
+    ),
+)
+
+# Reporting a subtest, for one, runs pytest's own code inside the test.
+_PYTEST = Rule("pytest itself", lambda source, *_: _within(source.module, "_pytest", "pluggy"))
+
+# Log records, warnings and clean-ups are kept until the test ends.
+_RUNNER_RECORDS = Rule(
+    "the test runner's records",
+    lambda source, name, _: (
+        _within(source.module, "_pytest.logging", "_pytest.recwarn")
+        or name.key == "._showwarnmsg_impl"
+        or (name.key in ("._cleanups", "._outcome") and "unittest.case.TestCase" in source.bases)
+    ),
+)
+
+# What jit captured stays until jax.clear_caches(), which would recompile the user's functions.
+_JAX_CACHES = Rule(
+    "JAX's caches", lambda source, *_: source.role == "module" and _within(source.module, "jax")
+)
+
+
+# The graph that isolation made is cyclic once it has operations. That is not the test's doing.
+_FRESH_GRAPH = Rule("the isolation graph", lambda source, *_: _within(source.module, "tensorflow"))
+
+
+class Rules:
+    """What one check sets aside."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        ignore: Iterable[str] = (),
+        strict: bool = False,
+        packages: Iterable[str] = (),
+    ) -> None:
+        self.origin = origin
+        self.strict = strict
+        self.packages = tuple(packages)
+        self._patterns = [(f"ignore={printable(text)!r}", _matcher(text)) for text in ignore]
+        ignored = [Rule(reason, _ignorer(matches)) for reason, matches in self._patterns]
+        # Every class is a cycle, through its own __mro__.
+        classes = Rule("classes defined in the test", lambda _, __, t: _is_test_class(t, origin))
+        self._for_cycles = ignored + ([] if strict else [_MOCKS, _RAISES, _PYTEST, classes])
+        self.for_leaks = ignored + ([] if strict else [_MOCKS, _RUNNER_RECORDS, _JAX_CACHES])
+
+    def for_cycle(self, nodes: Iterable[Node]) -> list[Rule]:
+        isolated = any(node.name == FRESH_GRAPH for node in nodes)
+        return self._for_cycles + [_FRESH_GRAPH] * isolated
+
+    def ignoring(self, *names: str) -> str | None:
+        """Return the reason of the first ignore that matches a fingerprint, an owner or a type."""
+        return next((why for why, matches in self._patterns if any(map(matches, names))), None)
+
+    def concerns(self, modules: Iterable[str]) -> bool:
+        """Say whether any of `modules` is in the packages that the check is limited to."""
+        return not self.packages or any(_within(module, *self.packages) for module in modules)
+
+
+def first_reason(rules: list[Rule], source: Node, name: Reference, target: Node) -> str | None:
+    return next((rule.reason for rule in rules if rule.removes(source, name, target)), None)
+
+
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """Only `*` is special, since brackets are part of references."""
+    return re.compile(".*".join(map(re.escape, pattern.split("*")))).fullmatch
+
+
+def _ignorer(matches: Callable[[str], object]) -> Callable[[Node, Reference, Node], bool]:
+    def removes(source: Node, name: Reference, _: Node) -> bool:
+        names = [cut_name(source, name), source.name + name.name, source.key + name.name]
+        names += [source.name, *source.bases, *(base + name.name for base in source.bases)]
+        for module in (source.module, name.setter):
+            parts = module.split(".") if module else []
+            names += [".".join(parts[: number + 1]) for number in range(len(parts))]
+        return any(map(matches, names))
+
+    return removes

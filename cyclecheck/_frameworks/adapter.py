@@ -1,0 +1,114 @@
+"""What the rest of the package needs from a tensor framework."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from cyclecheck._introspect import class_module, instance_dict, mro, namespace
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    shape: str = "?"
+    dtype: str = "?"
+    device: str = "?"
+    storages: tuple[tuple[object, int], ...] = ()  # (what identifies it, bytes)
+
+    def __str__(self) -> str:
+        return f"shape {self.shape}, {self.dtype}, on {self.device}"
+
+    def new_bytes(self, seen: set[object]) -> int:
+        """Return the size of the storages that are not yet in `seen`, and add them to it."""
+        total = sum(size for key, size in dict(self.storages).items() if key not in seen)
+        seen.update(key for key, _ in self.storages)
+        return total
+
+
+def shape_text(dimensions: Iterable[object]) -> str:
+    return str(tuple(d if type(d) is int else None for d in dimensions))
+
+
+class Adapter:
+    """One framework. It is used only once the user has imported that framework."""
+
+    name: ClassVar[str]  # of the framework, and of its top-level module
+    ready: ClassVar[str]  # an attribute that the module has once it is fully imported
+    tracked: ClassVar[bool] = True  # the collector knows its tensors
+    packages: ClassVar[tuple[str, ...]] = ()  # other packages whose classes belong to it
+
+    @property
+    def module(self) -> Any:
+        return sys.modules[self.name]
+
+    def is_imported(self) -> bool:
+        module = sys.modules.get(self.name)
+        return module is not None and self.ready in instance_dict(module)
+
+    def tensor_types(self) -> tuple[type, ...]:
+        raise NotImplementedError
+
+    def read(self, tensor: Any) -> TensorInfo:
+        raise NotImplementedError
+
+    def describe(self, tensor: Any) -> TensorInfo:
+        try:
+            return self.read(tensor)
+        except Exception:  # half-built, or of a kind that the framework itself cannot describe
+            return TensorInfo()
+
+    def knows(self, cls: type) -> bool:
+        """Say whether `hidden_references` applies to instances of `cls`."""
+        return not set(map(id, self.tensor_types())).isdisjoint(map(id, mro(cls)))
+
+    def hidden_references(self, obj: Any) -> list[tuple[str, object]]:
+        """Return, with their names, references that `obj` keeps from the collector."""
+        return []
+
+    def is_opaque(self, obj: object) -> bool:
+        """Say whether `obj`, which the adapter knows, is of a kind that can hide a loop."""
+        return False
+
+    def clear_caches(self) -> None:
+        """Drop the tensors that the framework cached by itself, if that harms nothing."""
+
+    def isolated(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def owns_device(self, device: object) -> bool:
+        """Say whether `device` is one of the framework's device objects."""
+        return False
+
+    def memory_info(self, device: Any) -> tuple[int, int]:
+        """Return the current and the peak bytes of a device's allocator."""
+        raise no_statistics(device, f"{self.name} has no device allocator")
+
+    def reset_peak(self, device: Any) -> None:
+        self.memory_info(device)
+        raise ValueError(f"{self.name} has no way to reset the peak of {device}")
+
+    def attribute(self, obj: object, name: str) -> Any:
+        """Read an attribute as the framework's class defines it, whatever a subclass does."""
+        for base in mro(type(obj)):
+            package = class_module(base).partition(".")[0]
+            if package in (self.name, *self.packages) and name in namespace(base):
+                return namespace(base)[name].__get__(obj, type(obj))
+        return instance_dict(obj)[name]
+
+    def missing(self, api: str, consequence: str) -> None:
+        """Say that a private API is gone."""
+        message = f"cyclecheck: this version of {self.name} has no {api}, so {consequence}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def no_statistics(device: object, reason: str) -> ValueError:
+    return ValueError(
+        f"Allocator stats not available for device '{device}': {reason}. "
+        'Use "host" for the memory of this process.'
+    )
+
+
+def no_device(device: object, reason: str) -> ValueError:
+    return ValueError(f"No matching devices found for '{device}': {reason}.")

@@ -1,0 +1,139 @@
+"""TensorFlow and Keras. Every private API that we use of theirs is in this file."""
+
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from cyclecheck._frameworks.adapter import Adapter, TensorInfo, no_statistics, shape_text
+from cyclecheck._introspect import class_name, instance_dict, is_a
+from cyclecheck._model.shapes import FRESH_GRAPH
+
+
+@functools.cache
+def _graph_class(base: type) -> Any:
+    """Return a subclass by whose name the rules know our graph from the test's own."""
+    return type(FRESH_GRAPH, (base,), {"__module__": base.__module__})
+
+
+class TensorFlow(Adapter):
+    name = "tensorflow"
+    ready = "Variable"
+    packages = ("keras",)
+
+    def _keras_variables(self) -> tuple[type, ...]:
+        keras = sys.modules.get("keras")
+        variable = None if keras is None else instance_dict(keras).get("Variable")
+        return () if variable is None else (variable,)
+
+    def tensor_types(self) -> tuple[type, ...]:
+        return (self.module.Tensor, self.module.Variable, *self._keras_variables())
+
+    def read(self, tensor: Any) -> TensorInfo:
+        tf = self.module
+        shape, dtype = self.attribute(tensor, "shape"), self.attribute(tensor, "dtype")
+        if is_a(tensor, self._keras_variables()):  # the variable inside it has the storage
+            inner = instance_dict(tensor).get("_value")
+            device = self.read(inner).device if is_a(inner, tf.Variable) else "?"
+            return TensorInfo(shape_text(shape), str(dtype), device)
+        text = "unknown" if shape.rank is None else shape_text(shape)
+        handle = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
+        if class_name(type(handle)) != "EagerTensor":
+            return TensorInfo(text, dtype.name, "no device (in a graph)")
+        device = handle.device.rpartition("device:")[2]
+        if not shape.is_fully_defined() or dtype in (tf.resource, tf.variant, tf.string):
+            return TensorInfo(text, dtype.name, device)
+        key = id(handle)
+        if handle is tensor and "CPU" in tensor.backing_device:
+            with contextlib.suppress(BufferError, ValueError, TypeError):  # no copy is made
+                key = sys.modules["numpy"].frombuffer(memoryview(tensor), "u1").ctypes.data
+        return TensorInfo(text, dtype.name, device, ((key, math.prod(shape) * dtype.size),))
+
+    def keepers(self, objects: list[object]) -> list[object]:
+        """Return the gradient tapes that still hold what they recorded, where nothing can see it."""
+        tape = self.module.GradientTape
+        return [o for o in objects if is_a(o, tape) and instance_dict(o).get("_tape") is not None]
+
+    def _context(self) -> Any:
+        """Return the eager context, or None if TensorFlow has not made one yet."""
+        module = sys.modules.get("tensorflow.python.eager.context")
+        return getattr(module, "context_safe", lambda: module)()
+
+    def clear_caches(self) -> None:
+        context = self._context()
+        if hasattr(context, "_clear_caches"):
+            context._clear_caches()
+        elif context is not None:
+            self.missing("Context._clear_caches", "tensors that it caches may show up as leaks")
+
+    def eager_mode(self) -> contextlib.AbstractContextManager[object]:
+        try:
+            mode: contextlib.AbstractContextManager[object]
+            mode = self.module.__internal__.eager_context.eager_mode()
+        except AttributeError:
+            self.missing(
+                "tf.__internal__.eager_context.eager_mode", "tf.init_scope() stands in for it"
+            )
+            mode = self.module.init_scope()
+        return mode
+
+    @contextlib.contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Run in a fresh graph, so that what is added to its collections goes away with it."""
+        tf = self.module
+        eager = tf.executing_eagerly()
+        graph, outer = _graph_class(tf.Graph)(), tf.compat.v1.get_default_graph()
+        if hasattr(outer, "_graph_key"):
+            graph._graph_key = outer._graph_key
+        else:
+            self.missing("Graph._graph_key", "optimizers made outside the test may not work in it")
+        if outer.seed is not None:
+            graph.seed = outer.seed
+        with graph.as_default(), self.eager_mode() if eager else contextlib.nullcontext():
+            yield
+
+    def registered(self) -> dict[str, int]:
+        """Return the size of each graph collection, and the number of registered functions."""
+        graph = self.module.compat.v1.get_default_graph()
+        sizes = {
+            f"graph collection {key if type(key) is str else class_name(type(key))}": len(
+                graph.get_collection_ref(key)
+            )
+            for key in graph.collections
+        }
+        context = self._context()
+        if hasattr(context, "list_function_names"):
+            sizes["registered functions"] = len(context.list_function_names())
+        elif context is not None:
+            self.missing("Context.list_function_names", "registered functions are not checked")
+        return sizes
+
+    def forget_temporary_folder(self, test: Any) -> None:
+        """Make a `tf.test.TestCase` hand out a new folder, as it would to a new test."""
+        if isinstance(test, self.module.test.TestCase):
+            test._tempdir = None
+
+    def owns_device(self, device: object) -> bool:
+        config = self.module.config
+        return is_a(device, (self.module.DeviceSpec, config.LogicalDevice, config.PhysicalDevice))
+
+    def _call(self, function: str, device: Any) -> Any:
+        if is_a(device, self.module.DeviceSpec):
+            device = device.to_string()
+        name = getattr(device, "name", device).replace("physical_device", "device")
+        try:
+            return getattr(self.module.config.experimental, function)(name)
+        except ValueError as error:
+            if "Allocator stats not available" not in str(error):
+                raise
+        raise no_statistics(name, "TensorFlow keeps none for it")
+
+    def memory_info(self, device: Any) -> tuple[int, int]:
+        info = self._call("get_memory_info", device)
+        return info["current"], info["peak"]
+
+    def reset_peak(self, device: Any) -> None:
+        self.memory_info(device)
+        self._call("reset_memory_stats", device)

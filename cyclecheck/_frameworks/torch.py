@@ -1,0 +1,142 @@
+"""PyTorch."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from cyclecheck._frameworks.adapter import Adapter, TensorInfo, no_device, no_statistics, shape_text
+from cyclecheck._introspect import class_module, flags, is_a, mro, namespace
+
+_HEAP_TYPE = 1 << 9
+_PARTS = {
+    "torch.sparse_coo": ("_indices", "_values"),
+    "torch.sparse_csr": ("crow_indices", "col_indices", "values"),
+    "torch.sparse_bsr": ("crow_indices", "col_indices", "values"),
+    "torch.sparse_csc": ("ccol_indices", "row_indices", "values"),
+    "torch.sparse_bsc": ("ccol_indices", "row_indices", "values"),
+}
+
+
+class Torch(Adapter):
+    name = "torch"
+    ready = "nn"
+
+    def tensor_types(self) -> tuple[type, ...]:
+        return (self.module.Tensor,)
+
+    @contextlib.contextmanager
+    def _hooks_off(self) -> Iterator[None]:
+        """Keep a subclass's `__torch_function__`, and any mode, from running when we read."""
+        guard = getattr(self.module._C, "DisableTorchFunction", None)
+        if guard is None:
+            self.missing("torch._C.DisableTorchFunction", "its tensors are not described")
+            raise RuntimeError("cannot read a tensor safely")
+        with guard():
+            yield
+
+    def _field(self, tensor: object, name: str) -> Any:
+        return getattr(self.module.Tensor, name).__get__(tensor)
+
+    def read(self, tensor: Any) -> TensorInfo:
+        with self._hooks_off():
+            dtype = str(self._field(tensor, "dtype")).removeprefix("torch.")
+            if self._dispatches_in_python(tensor):  # its real tensors are attributes of it
+                return TensorInfo(dtype=dtype)
+            nested = self._field(tensor, "is_nested")
+            shape = "nested" if nested else shape_text(self._field(tensor, "shape"))
+            device = str(self._field(tensor, "device"))
+            names = _PARTS.get(str(self._field(tensor, "layout")))
+            parts = [self._field(tensor, name)() for name in names] if names else [tensor]
+            storages = [self._field(part, "untyped_storage")() for part in parts]
+            # Asking for the data pointer would copy a lazily cloned storage.
+            held = tuple((storage._cdata, storage.nbytes()) for storage in storages)
+        return TensorInfo(shape, dtype, device, () if device == "meta" else held)
+
+    def _dispatches_in_python(self, tensor: object) -> bool:
+        definer = next(b for b in mro(type(tensor)) if "__torch_dispatch__" in namespace(b))
+        return definer is not self.module.Tensor
+
+    def knows(self, cls: type) -> bool:
+        return super().knows(cls) or self._node_base(cls) is not None
+
+    def _node_base(self, cls: type) -> type | None:
+        """Return the C class of a node of the autograd graph. They have no common base."""
+        base = mro(cls)[-2:][0]
+        native = not flags(base) & _HEAP_TYPE or class_module(base) == "torch._C"
+        members = namespace(base)
+        return base if native and "next_functions" in members and "metadata" in members else None
+
+    def is_opaque(self, obj: object) -> bool:
+        return self._node_base(type(obj)) is not None
+
+    def hidden_references(self, obj: Any) -> list[tuple[str, object]]:
+        found: list[tuple[str, object]] = []
+        with contextlib.suppress(RuntimeError), self._hooks_off():
+            if (base := self._node_base(type(obj))) is not None:
+                self._read_node(obj, namespace(base), found)
+            else:
+                names = ["_base", "grad" if self._field(obj, "is_leaf") else "grad_fn"]
+                for name in [*names, "_backward_hooks", "_post_accumulate_grad_hooks"]:
+                    found.append((f".{name}", self._field(obj, name)))
+        return [(name, target) for name, target in found if target is not None]
+
+    def _read_node(
+        self, node: Any, members: dict[str, Any], found: list[tuple[str, object]]
+    ) -> None:
+        for number, (following, _) in enumerate(members["next_functions"].__get__(node)):
+            found.append((f".next_functions[{number}][0]", following))
+        for name, member in members.items():
+            if name == "variable":
+                found.append((".variable", member.__get__(node)))
+            elif name.startswith("_raw_saved_"):  # `_saved_` would run the user's unpack hook
+                with contextlib.suppress(RuntimeError, AttributeError):  # freed by backward()
+                    saved = member.__get__(node)
+                    for entry in saved if type(saved) is tuple else [saved]:
+                        found.append((f".{name.removeprefix('_raw')}", entry.data))
+
+    @contextlib.contextmanager
+    def isolated(self) -> Iterator[None]:
+        torch = self.module
+        grad, dtype, device = torch.is_grad_enabled(), torch.get_default_dtype(), self._default()
+        try:
+            yield
+        finally:
+            torch.set_grad_enabled(grad)
+            torch.set_default_dtype(dtype)
+            if self._default() != device:
+                torch.set_default_device(device)
+
+    def _default(self) -> object:
+        """Return what `set_default_device` was given. `get_default_device` would start it."""
+        state = getattr(self.module, "_GLOBAL_DEVICE_CONTEXT", None)
+        if state is None:
+            self.missing("torch._GLOBAL_DEVICE_CONTEXT", "the default device is not restored")
+        return getattr(getattr(state, "device_context", None), "device", None)
+
+    def owns_device(self, device: object) -> bool:
+        return is_a(device, self.module.device)
+
+    def _allocator(self, spelling: Any) -> tuple[Any, Any]:
+        try:
+            device = self.module.device(spelling)
+        except (RuntimeError, TypeError):
+            raise no_device(spelling, "torch does not know that kind of device") from None
+        if device.type in ("cpu", "meta"):
+            raise no_statistics(spelling, "torch keeps none for it")
+        backend = getattr(self.module, device.type, None)
+        if backend is None or not backend.is_available():
+            raise no_device(spelling, f"torch has no {device.type} device here")
+        if (device.index or 0) >= backend.device_count():
+            raise no_device(spelling, f"torch has {backend.device_count()} of that kind")
+        if not hasattr(backend, "max_memory_allocated"):
+            raise no_statistics(spelling, "torch keeps no peak for it")
+        return backend, device
+
+    def memory_info(self, device: Any) -> tuple[int, int]:
+        backend, device = self._allocator(device)
+        return backend.memory_allocated(device), backend.max_memory_allocated(device)
+
+    def reset_peak(self, device: Any) -> None:
+        backend, device = self._allocator(device)
+        backend.init()
+        backend.reset_peak_memory_stats(device)

@@ -1,0 +1,1 @@
+"""The layer that touches live objects. What leaves it is inert."""

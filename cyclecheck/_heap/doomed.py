@@ -1,0 +1,117 @@
+"""Learn from the collector which objects it is about to free, before their finalizers run.
+
+`DEBUG_SAVEALL` saves only what is left once the finalizers have run, and inspecting every old
+object costs ten collections. Under `DEBUG_COLLECTABLE` the collector writes the address of each
+unreachable object to `sys.stderr`, then calls weak reference callbacks, then finalizers. So for one
+collection, and only as its own thread sees it, `sys.stderr` takes down the addresses, and the
+callback of a planted cycle hands the objects over. A clean heap pays nothing.
+
+If an interpreter stops writing those lines, the planted cycle is missing from them too, and
+`close` says so. Guarded by tests/heap/test_detection.py.
+"""
+
+import ctypes
+import gc
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Container, Generator
+from typing import Any
+
+from cyclecheck._heap.interpreter import FREE_THREADED
+
+_PREFIX = "gc: collectable <"
+
+# Safe only while the collector holds the object at that address.
+_object_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(("Py_NewRef", ctypes.pythonapi))
+
+
+class Planted:
+    """A cycle of our own, whose death tells us something about a collection."""
+
+    __slots__ = ("__weakref__", "loop")
+    loop: object
+
+    def abandon(self, callback: Callable[[Any], object] | None = None) -> "weakref.ref[Planted]":
+        self.loop = self
+        return weakref.ref(self, callback)
+
+
+class _Stderr(threading.local):
+    """The real stream, except for a thread that sets its own `write`."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+
+class Listing:
+    """Open it in a collection's "start" callback and close it in the "stop" callback."""
+
+    def __init__(self, receive: Callable[[list[object]], None], known: Container[int]) -> None:
+        self._receive = receive
+        self._known = known
+        self._doomed: list[object] = []
+        self._lines: list[str] = []
+        self._heard = False
+        self._error: BaseException | None = None
+        self._flags = gc.get_debug()
+        self._stderr = _Stderr(sys.stderr)
+        # Without the GIL the lines are written with every thread stopped, where no Python code may
+        # run; there the collector holds the objects until after the callbacks.
+        taker = self._taker()
+        next(taker)
+        vars(self._stderr)["write"] = self._lines.append if FREE_THREADED else taker.send
+        self._planted: object = Planted().abandon(self._hand_over)
+        sys.stderr = self._stderr
+        gc.set_debug(self._flags | gc.DEBUG_COLLECTABLE)
+
+    def _taker(self) -> Generator[None, str, None]:
+        # The collector discards what `write` raises. Unlike a function, a generator is already
+        # inside its `try` when a pending Ctrl-C strikes.
+        while True:
+            try:
+                while True:
+                    self._take((yield))
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                self._error = error
+
+    def _take(self, line: str) -> None:
+        if not line.startswith(_PREFIX):
+            if self._stderr.stream is not None:
+                self._stderr.stream.write(line)
+            return
+        self._heard = True
+        address = int(line[line.rindex(" ") : -2], 16)
+        if address not in self._known:
+            self._doomed.append(_object_at(address))
+
+    def _hand_over(self, _: object) -> None:
+        self._unhook()
+        for line in self._lines:
+            self._take(line)
+        doomed = [obj for obj in self._doomed if type(obj) is not Planted]
+        self._doomed.clear()
+        if doomed:
+            self._receive(doomed)
+
+    def _unhook(self) -> None:
+        if vars(self._stderr).pop("write", None) is not None:
+            gc.set_debug(self._flags)
+            if sys.stderr is self._stderr:
+                sys.stderr = self._stderr.stream
+
+    def close(self) -> bool:
+        """Put everything back, and say whether the collector listed its garbage."""
+        self._unhook()
+        self._planted = None
+        if self._error is not None:
+            try:
+                raise self._error
+            finally:
+                self._error = None
+        return self._heard

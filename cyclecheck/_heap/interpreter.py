@@ -1,0 +1,21 @@
+"""The differences between interpreters that the heap layer has to know about."""
+
+import sys
+import sysconfig
+
+#: There are no generations: every collection covers the whole heap.
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+#: A collection covers the young objects and an unknown slice of the old ones.
+INCREMENTAL = not FREE_THREADED and (3, 14) <= sys.version_info[:3] < (3, 14, 5)
+
+#: `gc.get_objects(generation)` says exactly what a collection is about to look at.
+GENERATIONAL = not (FREE_THREADED or INCREMENTAL)
+
+#: A suspended generator lists references on its stack that no reference count includes.
+BORROWED_STACK = sys.version_info >= (3, 14)
+
+#: Reading `f_locals` rewrites a dictionary that the frame then keeps.
+LOCALS_SNAPSHOT = sys.version_info < (3, 13)
+
+OLDEST = 2

@@ -1,0 +1,60 @@
+"""A series of censuses, kept so that no census can see it."""
+
+import marshal
+from array import array
+
+from cyclecheck._heap.census import Census
+from cyclecheck._heap.doomed import Planted
+from cyclecheck._heap.watch import FROZEN
+
+
+class Ledger:
+    """All its records are bytes in buffers that exist from the start: recording adds no object."""
+
+    def __init__(self) -> None:
+        self.first_marks = array("q")
+        self.later_marks = array("q")
+        self._latest = bytearray()  # the last census's counts
+        self._changes = bytearray()  # for each interval, the counts that changed
+        self._ends = array("q")  # where each census's record ends in `_changes`
+        self._canary = Planted()
+        self._frozen = False
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def record(self, mark: bool = False, collected: bool = False) -> None:
+        census = Census(collected)
+        counts, loose = census.counts()
+        self._frozen = self._frozen or not census.includes(self._canary)
+        if not self._ends:
+            self.first_marks.extend(census.marks())
+        else:
+            if mark:
+                self.later_marks.extend(census.marks())
+            previous, loose_before = marshal.loads(self._latest)
+            steps = {
+                name: counts.get(name, 0) - previous.get(name, 0) for name in counts | previous
+            }
+            self._changes += marshal.dumps({name: step for name, step in steps.items() if step})
+            loose |= loose_before
+        self._latest[:] = marshal.dumps((counts, loose))
+        self._ends.append(len(self._changes))
+
+    def changes(self) -> dict[str, list[int]]:
+        """Return, for each type whose count ever changed, its change in each interval."""
+        spans = list(zip(self._ends, self._ends[1:], strict=False))
+        changes: dict[str, list[int]] = {}
+        for number, (start, end) in enumerate(spans):
+            for name, step in marshal.loads(self._changes[start:end]).items():
+                if name not in changes:
+                    changes[name] = [0] * len(spans)
+                changes[name][number] = step
+        return changes
+
+    def loose(self) -> frozenset[str]:
+        """Return the types of which some instances are not tracked by the collector."""
+        return frozenset(marshal.loads(self._latest)[1])
+
+    def doubts(self) -> list[str]:
+        return [FROZEN] * self._frozen

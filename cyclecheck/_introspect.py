@@ -1,0 +1,84 @@
+"""Read classes, instances and code without running any of their code.
+
+`isinstance`, `cls.__name__`, `vars(obj)` and hashing a class can all reach a user's hook. The
+descriptors of `type` itself cannot. Guarded by tests/heap/test_hostile.py.
+"""
+
+import ctypes
+import gc
+import re
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any
+
+from cyclecheck._model.text import printable
+
+mro: Callable[[type], tuple[type, ...]] = type.__dict__["__mro__"].__get__
+flags: Callable[[type], int] = type.__dict__["__flags__"].__get__
+dict_offset: Callable[[type], int] = type.__dict__["__dictoffset__"].__get__
+_namespace_proxy = type.__dict__["__dict__"].__get__
+_qualname = type.__dict__["__qualname__"].__get__
+_module = type.__dict__["__module__"].__get__
+
+# A class can replace its `__dict__` descriptor with a property, and a C proxy type forwards it.
+# The C API reads the real dictionary in either case.
+_generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
+    ("PyObject_GenericGetDict", ctypes.pythonapi)
+)
+
+
+def is_a(obj: object, kinds: type | tuple[type, ...]) -> bool:
+    """`isinstance`, for `kinds` without an abstract metaclass, that ignores `__class__`."""
+    return issubclass(type(obj), kinds)
+
+
+def namespace(cls: type) -> dict[Any, Any]:
+    """Return the dictionary behind `cls.__dict__`."""
+    found: dict[Any, Any] = gc.get_referents(_namespace_proxy(cls))[0]
+    return found
+
+
+def instance_dict(obj: object) -> dict[Any, Any]:
+    """Return the attribute dictionary of an object that is no class, creating it if need be."""
+    found: dict[Any, Any] = _generic_dict(ctypes.py_object(obj), None)
+    return found
+
+
+def class_name(cls: type) -> str:
+    return printable(_qualname(cls))
+
+
+def class_module(cls: type) -> str:
+    try:
+        name = _module(cls)
+    except AttributeError:
+        return ""
+    return printable(name) if is_a(name, str) else ""
+
+
+def dotted_name(cls: type) -> str:
+    module = class_module(cls)
+    return class_name(cls) if module in ("", "builtins") else f"{module}.{class_name(cls)}"
+
+
+def module_name(module_globals: dict[str, Any]) -> str:
+    name = dict.get(module_globals, "__name__")
+    return printable(name) if type(name) is str else ""
+
+
+def function_module(function: FunctionType) -> str:
+    """Return the module whose code this is, which `functools.wraps` does not change."""
+    return module_name(function.__globals__)
+
+
+def location(filename: str, line: int, module: str = "") -> str:
+    """Return `package/file.py:line`, with no more folders than the module's name implies."""
+    parts = re.split(r"[\\/]", str.__str__(filename))
+    depth = module.count(".") + 1 + (parts[-1] == "__init__.py")
+    if depth > 1 and parts[-depth:][0] != (module.partition(".")[0] or parts[-depth:][0]):
+        depth = 1
+    return f"{printable('/'.join(parts[-depth:]))}:{line}"
+
+
+def code_location(code: CodeType, module: str) -> str:
+    return location(code.co_filename, code.co_firstlineno, module)

@@ -1,0 +1,71 @@
+"""The current and peak memory of the host or of a device."""
+
+import re
+
+from cyclecheck import _frameworks
+from cyclecheck._frameworks.adapter import no_device, no_statistics
+from cyclecheck._memory.process import host_memory, reset_host_peak
+
+_NAME = re.compile(r"(?:/(?:job:\w+|replica:\d+|task:\d+))*/?(?:device:)?([A-Za-z]\w*):(?:\d+|\*)")
+_TORCH_KINDS = ("cpu", "cuda", "hpu", "meta", "mps", "mtia", "xpu")
+
+
+def get_memory_info(device: object, framework: str | None = None) -> dict[str, int]:
+    """Return ``{"current": ..., "peak": ...}``, in bytes.
+
+    Args:
+        device: ``"host"`` for the resident memory of this process; a name as TensorFlow spells it
+            (``"GPU:0"``) or as PyTorch does (``"cuda:0"``); or a framework's device object.
+        framework: ``"tensorflow"``, ``"torch"`` or ``"jax"``, to ask that one whatever the spelling.
+
+    Raises:
+        ValueError: The name is malformed, there is no such device, or it keeps no statistics.
+    """
+    adapter = _allocator_of(device, framework)
+    current, peak = host_memory() if adapter is None else adapter.memory_info(device)
+    return {"current": int(current), "peak": int(max(current, peak))}
+
+
+def get_memory_usage(device: object, framework: str | None = None) -> int:
+    """Return the ``"current"`` of :func:`get_memory_info`."""
+    return get_memory_info(device, framework)["current"]
+
+
+def reset_memory_stats(device: object, framework: str | None = None) -> None:
+    """Bring the ``"peak"`` of :func:`get_memory_info` down to the current value."""
+    adapter = _allocator_of(device, framework)
+    if adapter is None:
+        reset_host_peak()
+    else:
+        adapter.reset_peak(device)
+
+
+def _allocator_of(device: object, framework: str | None) -> _frameworks.Adapter | None:
+    """Return the adapter to ask, or None for the host."""
+    if framework is not None and framework not in _frameworks.ADAPTERS:
+        known = ", ".join(_frameworks.ADAPTERS)
+        raise ValueError(f"unknown framework {framework!r}; the known ones are {known}")
+    if not isinstance(device, str):
+        for adapter in _frameworks.active([framework] if framework else None):
+            if adapter.owns_device(device):
+                return adapter
+        raise TypeError(
+            f"device must be a name or a device object of {framework or 'a framework'}, "
+            f"not {type(device).__name__}"
+        )
+    if device == "host":
+        return None
+    match = _NAME.fullmatch(device)
+    if match is None and device not in _TORCH_KINDS:
+        raise ValueError(
+            f"Failed parsing device name: {device!r}. Give a kind and an index, such as "
+            '"GPU:0" or "cuda:0", or "host" for the memory of this process.'
+        )
+    kind = match[1] if match else device
+    spelled_for_torch = kind in _TORCH_KINDS and "/" not in device
+    adapter = _frameworks.ADAPTERS[framework or ("torch" if spelled_for_torch else "tensorflow")]
+    if adapter.is_imported():
+        return adapter
+    if kind.lower() == "cpu":
+        raise no_statistics(device, f"{adapter.name} is not imported")
+    raise no_device(device, f"{adapter.name}, which would have it, is not imported")

@@ -1,0 +1,75 @@
+"""The bytes in use on the C heap: exactly with glibc, and otherwise as psutil has them."""
+
+import ctypes
+import sys
+from typing import Any
+
+import psutil
+
+_FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+_CACHED_SIZES = range(24, 1033, 16)
+_CACHE_DEPTH = 7
+_ATTEMPTS = 64  # malloc may hand out a larger chunk, which belongs to another size's cache
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _FIELDS.split())
+
+
+def _load_glibc() -> Any:
+    if sys.platform != "linux":
+        return None
+    libc = ctypes.PyDLL(None)  # keeps the GIL, so that no other Python thread allocates meanwhile
+    if not hasattr(libc, "mallinfo2"):
+        return None
+    libc.mallinfo2.restype = _Mallinfo
+    libc.malloc.restype, libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+    libc.free.restype, libc.free.argtypes = None, [ctypes.c_void_p]
+    libc.malloc_usable_size.restype = ctypes.c_size_t
+    libc.malloc_usable_size.argtypes = [ctypes.c_void_p]
+    # With another allocator preloaded, glibc's figures never move.
+    before = libc.mallinfo2()
+    block = libc.malloc(100_000)
+    after = libc.mallinfo2()
+    libc.free(block)
+    return libc if (after.uordblks, after.hblkhd) != (before.uordblks, before.hblkhd) else None
+
+
+_glibc = _load_glibc()
+_chunks = (ctypes.c_void_p * _ATTEMPTS)()
+
+
+def is_exact() -> bool:
+    return _glibc is not None
+
+
+def heap_in_use() -> int | None:
+    """Return the bytes in use, or None if this platform does not say."""
+    if _glibc is None:
+        if not hasattr(psutil, "heap_info"):
+            return None
+        heap = psutil.heap_info()
+        return int(heap.heap_used + heap.mmap_used)
+    _fill_thread_cache()
+    info = _glibc.mallinfo2()
+    return int(info.uordblks + info.hblkhd)
+
+
+def _fill_thread_cache() -> None:
+    """Chunks in glibc's per-thread cache count as used, so a leak that drains it would not show."""
+    for size in _CACHED_SIZES:
+        taken = exact = 0
+        while exact < _CACHE_DEPTH and taken < _ATTEMPTS:
+            _chunks[taken] = chunk = _glibc.malloc(size)
+            exact += _glibc.malloc_usable_size(chunk) == size
+            taken += 1
+        for number in range(taken):
+            _glibc.free(_chunks[number])
+
+
+def trim() -> None:
+    """Give free memory back to the system, so that resident memory is what is in use."""
+    if _glibc is not None:
+        _glibc.malloc_trim(0)
+    elif hasattr(psutil, "heap_trim"):
+        psutil.heap_trim()

@@ -1,0 +1,69 @@
+"""The resident memory of this process."""
+
+import os
+import sys
+from pathlib import Path
+
+_LINUX = sys.platform == "linux"
+
+
+def resident() -> int:
+    if _LINUX:  # read inside collections, where psutil is too slow and too late to import
+        try:
+            descriptor = os.open("/proc/self/statm", os.O_RDONLY)
+        except OSError:
+            pass
+        else:
+            try:
+                return int(os.read(descriptor, 256).split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            finally:
+                os.close(descriptor)
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)
+
+
+class _Peak:
+    """The highest reading since the last reset. The kernel's own mark can lag behind."""
+
+    seen = 0
+
+
+def host_memory() -> tuple[int, int]:
+    """Return the resident bytes and their high-water mark."""
+    current = resident()
+    _Peak.seen = max(_Peak.seen, current, _high_water_mark())
+    return current, _Peak.seen
+
+
+def _high_water_mark() -> int:
+    if _LINUX:
+        status = Path("/proc/self/status").read_bytes()
+        return int(status.partition(b"VmHWM:")[2].split()[0]) * 1024
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
+
+
+def reset_host_peak() -> None:
+    try:
+        with open("/proc/self/clear_refs", "wb", buffering=0) as file:
+            file.write(b"5")
+    except OSError as error:
+        raise ValueError(
+            f"cannot reset the peak of 'host', which needs Linux's /proc/self/clear_refs: {error}"
+        ) from None
+    _forget_peak()
+
+
+def _forget_peak() -> None:
+    _Peak.seen = 0
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_peak)

@@ -1,0 +1,1 @@
+"""Plain data: what the heap layer records, and what a report is made of."""

@@ -1,0 +1,155 @@
+"""A result as JSON data, and back. docs/formats.md has the schema."""
+
+import re
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TypeVar, cast, get_args
+
+from cyclecheck._files import FormatError
+from cyclecheck._model.findings import Detail, Edge, Finding, Kind, Payload, Result
+from cyclecheck._model.text import printable
+
+FORMAT = "cyclecheck-report"
+VERSION = 1
+FINGERPRINT_SCHEME = 1
+TEXT_LIMIT = 1000
+
+_T = TypeVar("_T")
+_LARGEST = 2**63
+
+
+def encode(result: Result) -> dict[str, object]:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "fingerprint_scheme": FINGERPRINT_SCHEME,
+        "versions": dict(sorted(result.versions.items())),
+        "notes": list(result.notes),
+        "set_aside": dict(sorted(result.set_aside.items())),
+        "findings": [_encode_finding(finding) for finding in result.findings],
+    }
+
+
+def _encode_finding(finding: Finding) -> dict[str, object]:
+    fields = asdict(finding)
+    detail, tests = fields.pop("_detail"), fields.pop("_tests")
+    detail["facts"] = [{"heading": heading, "text": text} for heading, text in detail["facts"]]
+    return cast("dict[str, object]", _lists({**fields, "tests": tests, **detail}))
+
+
+def _lists(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _lists(item) for key, item in value.items()}
+    return [_lists(item) for item in value] if isinstance(value, (tuple, list)) else value
+
+
+class Field:
+    """A piece of untrusted JSON that knows where it came from."""
+
+    def __init__(self, value: Any, place: str = "") -> None:
+        self._value, self._place = value, place
+
+    def wrong(self, expected: str) -> FormatError:
+        return FormatError(f"{self._place or 'the document'} must be {expected}")
+
+    def _as(self, kind: type[_T], expected: str) -> _T:
+        if type(self._value) is not kind:
+            raise self.wrong(expected)
+        return self._value
+
+    def __getitem__(self, key: str) -> "Field":
+        place = f"{self._place}.{printable(key, 40)}".lstrip(".")
+        if key not in self._as(dict, "an object"):
+            raise FormatError(f"{place} is missing")
+        return Field(self._value[key], place)
+
+    def text(self) -> str:
+        return printable(self._as(str, "a string"), TEXT_LIMIT)
+
+    def flag(self) -> bool:
+        return self._as(bool, "true or false")
+
+    def number(self, least: int = 0, below: int = _LARGEST) -> int:
+        if not least <= self._as(int, "a whole number") < below:
+            raise self.wrong(f"from {least} to {below - 1}")
+        return int(self._value)
+
+    def fingerprint(self) -> str:
+        if not re.fullmatch("[0-9a-f]{8}", self.text()):
+            raise self.wrong("eight hex digits")
+        return self.text()
+
+    def kind(self) -> Kind:
+        if self.text() not in get_args(Kind):
+            raise self.wrong("one of " + ", ".join(get_args(Kind)))
+        return cast("Kind", self.text())
+
+    def each(self, read: Callable[["Field"], _T]) -> tuple[_T, ...]:
+        items = enumerate(self._as(list, "a list"))
+        return tuple(read(Field(item, f"{self._place}[{number}]")) for number, item in items)
+
+    def mapping(self, read: Callable[["Field"], _T]) -> dict[str, _T]:
+        return {printable(key, TEXT_LIMIT): read(self[key]) for key in self._as(dict, "an object")}
+
+
+def check_scheme(document: Field) -> None:
+    if document["fingerprint_scheme"].number(1) > FINGERPRINT_SCHEME:
+        raise FormatError("its fingerprints are of a newer scheme; upgrade cyclecheck")
+
+
+def decode(data: object) -> Result:
+    document = Field(data)
+    check_scheme(document)
+    return Result(
+        findings=document["findings"].each(_finding),
+        set_aside=document["set_aside"].mapping(Field.number),
+        notes=document["notes"].each(Field.text),
+        versions=document["versions"].mapping(Field.text),
+    )
+
+
+def _finding(entry: Field) -> Finding:
+    nodes = entry["nodes"].each(Field.text)
+
+    def edge(field: Field) -> Edge:
+        source, target = (field[end].number(0, len(nodes)) for end in ("source", "target"))
+        name, cut, site = field["name"].text(), field["cut"].flag(), field["site"].text()
+        return Edge(source, target, name, cut, site, field["repeat"].number(1))
+
+    def path(field: Field) -> tuple[Edge, ...]:
+        if not 0 < len(edges := field.each(edge)) <= 32:
+            raise field.wrong("a list of 1 to 32 references")
+        return edges
+
+    def payload(field: Field) -> Payload:
+        source = field["source"].number(-1, len(nodes))
+        name, label, holder = (field[key].text() for key in ("name", "label", "holder"))
+        return Payload(source, name, label, field["bytes"].number(), holder)
+
+    detail = Detail(
+        nodes=nodes,
+        paths=entry["paths"].each(path),
+        expression=entry["expression"].text(),
+        payloads=entry["payloads"].each(payload),
+        facts=entry["facts"].each(lambda fact: (fact["heading"].text(), fact["text"].text())),
+        fix=entry["fix"].text(),
+        series=entry["series"].each(lambda point: point.number(-_LARGEST)),
+        positions=entry["positions"].each(Field.number),
+        unit=entry["unit"].text(),
+        packages=entry["packages"].each(Field.text),
+    )
+    if len(detail.series) != len(detail.positions):
+        raise entry["positions"].wrong("as long as the series")
+    if detail.payloads and not detail.paths:
+        raise entry["payloads"].wrong("empty when there are no paths")
+    return Finding(
+        kind=entry["kind"].kind(),
+        fingerprint=entry["fingerprint"].fingerprint(),
+        owner=entry["owner"].text(),
+        count=entry["count"].number(),
+        objects=entry["objects"].number(),
+        bytes=entry["bytes"].number(),
+        cuts=entry["cuts"].each(Field.text),
+        _detail=detail,
+        _tests=entry["tests"].each(Field.text),
+    )

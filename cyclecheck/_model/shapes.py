@@ -1,0 +1,101 @@
+"""The inert picture of a piece of the heap: integers and strings, and no live object."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+
+#: The name of the class of the TensorFlow graph that an isolated test runs in.
+FRESH_GRAPH = "IsolationGraph"
+
+
+def package(module: str) -> str:
+    """Return the top-level package of a module: the owner of its code."""
+    return module.partition(".")[0] or "<unknown>"
+
+
+class Grip(IntEnum):
+    """How a reference is held, from the easiest for a programmer to cut to the hardest."""
+
+    ATTRIBUTE = 0
+    CLOSURE = 1
+    LOCAL = 2
+    ITEM = 3
+    SPECIAL = 4  # a writable attribute of a built-in type, such as __traceback__
+    FIXED = 5
+
+
+# Node and Reference compare by identity. The heap layer makes one of each for a kind of thing,
+# so the shape of a cycle hashes quickly however long its names are.
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A kind of object."""
+
+    label: str  # as shown: "frame of Job.run, mylib.py:7"
+    key: str  # as fingerprinted, without line numbers: "frame mylib.Job.run"
+    name: str  # as named in a cut: "Job.run"
+    module: str  # whose code it is; empty for the interpreter's general-purpose types
+    role: str  # object, exception, class, function, method, frame, generator, module or root
+    bases: tuple[str, ...] = ()  # the dotted names of its classes
+
+
+@dataclass(eq=False, slots=True)
+class Reference:
+    """A way in which one object refers to another."""
+
+    grip: Grip
+    name: str  # as shown: ".err", "[3]", "local self"
+    key: str  # as fingerprinted, without indices and keys: ".err", "[*]", "local self"
+    site: str = ""  # the line that sets it
+    setter: str = ""  # the module of that line
+
+
+class Shape(NamedTuple):
+    """A strongly connected graph. An edge is (source index, reference, target index)."""
+
+    nodes: tuple[Node, ...]
+    edges: tuple[tuple[int, Reference, int], ...]
+
+
+class Route(NamedTuple):
+    """A walk from `start`, one reference at a time."""
+
+    start: Node
+    steps: tuple[tuple[Reference, Node], ...]
+
+    @property
+    def end(self) -> Node:
+        return self.steps[-1][1] if self.steps else self.start
+
+    def hops(self) -> list[tuple[Node, Reference, Node]]:
+        """Return each step with the node that it leaves from."""
+        sources = (self.start, *(node for _, node in self.steps))
+        return [(source, *step) for source, step in zip(sources, self.steps, strict=False)]
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The code under check."""
+
+    module: str
+    qualname: str = ""
+    constants: frozenset[str] = frozenset()  # its string literals, which name the classes it makes
+
+
+@dataclass(slots=True)
+class Survivors:
+    """Objects that are still alive for one reason. `route` leads to one of them."""
+
+    route: Route
+    count: int = 0
+    members: list[int] = field(default_factory=list)  # the ids of all the suspects in it
+    objects: int = 0
+    bytes: int = 0
+    hidden: bool = False  # no root reaches them, and `route` starts at an unexplained reference
+    onward: Route | None = None  # from the same start to an object that the collector cannot read
+    closed: bool = False  # `onward` returns to its start
+    keeper: Route | None = None  # from a root to a framework object that may be the hidden holder
+    details: tuple[str, ...] = ()  # shapes, dtypes and devices
+    allocated_at: str = ""

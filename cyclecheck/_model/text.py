@@ -1,0 +1,32 @@
+"""Turn names and numbers into short, printable text."""
+
+NAME_LIMIT = 80
+KEY_LIMIT = 40
+
+
+def printable(text: str, limit: int = NAME_LIMIT) -> str:
+    """Return `text` on one line and within `limit`, with control characters spelled out."""
+    text = str.__getitem__(text, slice(limit + 1))  # a subclass's own methods must not run
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def is_name(key: object, limit: int = KEY_LIMIT) -> bool:
+    """Say whether a key is a name, which a report shows, and not data, which it hides."""
+    return type(key) is str and len(key) <= limit and key.isidentifier() and key.isprintable()
+
+
+def size(amount: float) -> str:
+    """Format a number of bytes in decimal units."""
+    if abs(amount) < 999.5:
+        return f"{amount:.0f} B"
+    for unit in ("kB", "MB", "GB"):
+        amount /= 1000
+        if abs(amount) < 999.95:
+            return f"{amount:.1f} {unit}"
+    return f"{amount / 1000:,.1f} TB"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

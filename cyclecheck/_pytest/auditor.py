@@ -1,0 +1,202 @@
+"""Put each test's body under its checks, in the process that runs it."""
+
+import contextlib
+import importlib
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pytest
+
+from cyclecheck._checks import garbage, options, tensors
+from cyclecheck._checks.forms import APPLIED, is_async, wrap
+from cyclecheck._checks.run import Check, Run, failure
+from cyclecheck._heap.watch import give_the_collector_its_turn
+from cyclecheck._model import codec
+from cyclecheck._model.findings import Result, merge_results
+from cyclecheck._model.text import printable
+from cyclecheck._pytest.flags import REPORT_KEY
+from cyclecheck._pytest.settings import Settings
+from cyclecheck._pytest.summary import Summary, split_known
+from cyclecheck._report import LeakError
+
+_BY_MARKER = {"no_garbage": garbage.NAME, "no_new_tensors": tensors.NAME}
+_MAKERS: dict[str, Any] = {garbage.NAME: garbage.garbage_check, tensors.NAME: tensors.tensor_check}
+_OWN_OPTIONS = {
+    garbage.NAME: ("max_objects", "scope", "isolate", "warmup"),
+    tensors.NAME: ("frameworks", "isolate", "warmup"),
+}
+_COMMON_OPTIONS = ("ignore", "strict", "trace", "output_dir")
+
+
+@dataclass(slots=True)
+class _Audit:
+    """What the checks of one test came to."""
+
+    results: list[Result] = field(default_factory=list)
+    finished: bool = False
+    unchecked: str = ""
+    subtest_failed: bool = False
+    raised: int = 0  # the id of the error with which we failed the test
+    output_dir: options.OutputDir = False
+
+    def finish(self, run: Run, check: Check) -> None:
+        self.finished = True
+        self.unchecked = self.unchecked or next(iter(run.doubts), "")
+        if run.failed:
+            self.results.append(run.result)
+            self.output_dir = check.options.output_dir or self.output_dir
+        elif run.result.set_aside:
+            self.results.append(Result(set_aside=run.result.set_aside))
+
+
+class Auditor:
+    def __init__(self, settings: Settings, summary: Summary) -> None:
+        self._settings = settings
+        self._summary = summary
+        self._running: _Audit | None = None
+        self._done: _Audit | None = None
+        self._collected = 0
+        # The flags never run a test twice and never isolate it.
+        self._defaults: dict[str, Check] = {}
+        if settings.enabled and "garbage" in settings.checks:
+            self._defaults[garbage.NAME] = garbage.garbage_check(
+                settings.common, scope=settings.scope
+            )
+        if settings.enabled and "tensors" in settings.checks:
+            self._defaults[tensors.NAME] = tensors.tensor_check(settings.common, isolate=False)
+
+    def pytest_itemcollected(self) -> None:
+        self._collected += 1
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, items: list[pytest.Item]
+    ) -> Generator[None, None, None]:
+        yield
+        self._summary.partial |= len(items) < self._collected
+        for name in self._settings.common.packages if self._settings.enabled else ():
+            try:  # only now has pytest put the tests' folders on the path
+                importlib.import_module(name)
+            except Exception as error:
+                items.clear()
+                self._summary.refuse(f"--cyclecheck-package: cannot import {name!r}: {error}")
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logstart(self) -> None:
+        # Between tests no fixture is alive, so the dead ones are freed before they grow old.
+        if self._defaults:
+            give_the_collector_its_turn()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        checks = self._checks(item)
+        if not checks:
+            return (yield)
+        audit = self._running = _Audit()
+        try:
+            with _checked(item, checks, audit):
+                yield
+        finally:
+            self._running, self._done = None, audit
+        if audit.subtest_failed:  # its traceback is garbage of pytest's making
+            audit.results.clear()
+            audit.finished = False
+        elif audit.results and self._settings.fails:
+            new = split_known(merge_results(audit.results), self._summary.known)
+            if new.findings:
+                raise self._failure(new, audit, item)
+        return None
+
+    def _failure(self, result: Result, audit: _Audit, item: pytest.Item) -> LeakError:
+        error = failure(result, audit.output_dir, item.name.partition("[")[0])
+        audit.raised = id(error)
+        return error
+
+    def _checks(self, item: pytest.Item) -> list[Check]:
+        """Return a test's checks, innermost first. The marker nearest to the test decides."""
+        marked: dict[str, Check] = {}
+        defaults = self._defaults
+        for mark in item.iter_markers():
+            if mark.name == "cyclecheck_skip":
+                defaults = {}
+                break
+            if (name := _BY_MARKER.get(mark.name)) and name not in marked:
+                marked[name] = self._marked(name, mark)
+        checks = {**defaults, **marked}
+        return [checks[name] for name in _MAKERS if name in checks]
+
+    def _marked(self, name: str, mark: pytest.Mark) -> Check:
+        known = (*_OWN_OPTIONS[name], *_COMMON_OPTIONS)
+        if wrong := [*map(repr, mark.args), *(key for key in mark.kwargs if key not in known)]:
+            raise TypeError(
+                f"{mark.name} does not take {wrong[0]}; its keywords are {', '.join(known)}"
+            )
+        own = {key: value for key, value in mark.kwargs.items() if key in _OWN_OPTIONS[name]}
+        shared = self._settings.common
+        given = {"strict": shared.strict, "trace": shared.trace, **mark.kwargs}
+        common = options.common(**{key: given[key] for key in _COMMON_OPTIONS if key in given})
+        check: Check = _MAKERS[name](replace(common, ignore=common.ignore + shared.ignore), **own)
+        return check
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if call.when != "call":
+            return report
+        audit, self._done = self._done, None
+        error = call.excinfo.value if call.excinfo else None
+        results = list(audit.results) if audit else []
+        if self._running is not None:
+            self._running.subtest_failed |= report.failed
+        if audit and id(error) == audit.raised:
+            if report.failed:
+                report.longrepr = str(error)  # there is no traceback worth showing
+        elif isinstance(error, LeakError):  # from a decorator or a block of the test's own
+            results.append(error.report._result)
+        data: dict[str, object] = {}
+        if audit and (audit.finished or report.passed) and not audit.subtest_failed:
+            data["unchecked"] = audit.unchecked or (
+                "" if audit.finished else "its body was not called"
+            )
+        if results:
+            merged = merge_results(results)
+            test = (printable(item.nodeid, codec.TEXT_LIMIT),)
+            findings = tuple(replace(finding, _tests=test) for finding in merged.findings)
+            data["result"] = codec.encode(replace(merged, findings=findings, notes=()))
+        if data:
+            setattr(report, REPORT_KEY, data)
+        return report
+
+
+@contextlib.contextmanager
+def _checked(item: Any, checks: list[Check], audit: _Audit) -> Iterator[None]:
+    """Swap the test's function for one under the checks. No hook wraps only the body."""
+    __tracebackhide__ = True
+    if not isinstance(item, pytest.Function):
+        audit.unchecked = f"{type(item).__name__} is not a test function"
+        yield
+        return
+    places = [(item, "obj")]
+    if hasattr(examples := getattr(item.obj, "hypothesis", None), "inner_test"):
+        places = [(examples, "inner_test")]  # the body, without Hypothesis's engine around it
+    elif is_async(item.obj) and hasattr(item.instance, "_asyncioRunner"):
+        places.append((item.instance, item.name))  # IsolatedAsyncioTestCase looks there
+    body = original = getattr(*places[0])
+    applied = getattr(item.obj, APPLIED, ())
+    for check in checks:
+        if check.name in applied:
+            audit.finished = True
+        else:
+            body = wrap(body, check, audit.finish, shares_threads=True)
+    for owner, name in places:
+        setattr(owner, name, body)
+    try:
+        yield
+    finally:
+        setattr(*places[0], original)
+        for owner, name in places[1:]:
+            vars(owner).pop(name, None)

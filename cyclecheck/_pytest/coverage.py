@@ -1,0 +1,41 @@
+"""Which tests a run can speak for."""
+
+import functools
+from pathlib import Path
+
+from cyclecheck._model import codec
+from cyclecheck._model.text import printable
+from cyclecheck._pytest.baseline import without_parameters
+
+
+class Coverage:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._checked: dict[str, bool] = {}
+
+    def add(self, test: str, checked: bool) -> None:
+        self._checked[test] = checked or self._checked.get(test, False)
+
+    def settles(self, function: str) -> bool:
+        """Say whether every case of a test function was checked, or the function is gone."""
+        if function in self._functions:
+            return self._functions[function]
+        file = function.partition("::")[0]
+        return file in self._files or (self._ids_are_paths and not (self._root / file).exists())
+
+    @functools.cached_property
+    def _functions(self) -> dict[str, bool]:
+        functions: dict[str, bool] = {}
+        for test, checked in self._checked.items():
+            name = without_parameters(printable(test, codec.TEXT_LIMIT))
+            functions[name] = checked and functions.get(name, True)
+        return functions
+
+    @functools.cached_property
+    def _files(self) -> set[str]:
+        return {function.partition("::")[0] for function in self._functions} - {""}
+
+    @functools.cached_property
+    def _ids_are_paths(self) -> bool:
+        """Under --pyargs a test's id need not lead to its file."""
+        return bool(self._files) and all((self._root / file).is_file() for file in self._files)

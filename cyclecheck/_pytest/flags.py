@@ -1,0 +1,69 @@
+"""The plugin's flags. Each has an ini setting of the same name, with underscores."""
+
+from typing import Any
+
+import pytest
+
+#: The attribute of a test report that carries our data, as built-in types for xdist's sake.
+REPORT_KEY = "cyclecheck"
+
+_SWITCHES = {
+    "": "check the body of every test, and fail those that leave reference cycles",
+    "report-only": "check every test and list the findings, but fail nothing",
+    "strict": "report the noise too: mocks, pytest.raises, the test's classes, first imports",
+    "trace": "add allocation lines, from tracemalloc",
+    "update-baseline": "write the findings to the baseline, and pass",
+}
+_VALUES = {
+    "baseline": ("PATH", "a file of known findings; only new ones fail"),
+    "scope": ("SCOPE", "new (the default), or heap to see older objects become garbage too"),
+    "dir": ("DIR", "where charts go (default: $CYCLECHECK_DIR, or else .cyclecheck)"),
+    "json": ("PATH", "write one merged report as JSON"),
+    "html": ("PATH", "write one merged report as an HTML page"),
+}
+_LISTS = {
+    "package": ("NAME", "count only findings that run through this package; repeatable"),
+    "checks": ("LIST", "garbage (the default), tensors, or both with a comma"),
+    "ignore": ("PATTERN", "a fingerprint, owner, type or reference to set aside; repeatable"),
+}
+
+
+def setting(name: str) -> str:
+    return f"cyclecheck_{name}".rstrip("_").replace("-", "_")
+
+
+def spelling(name: str) -> str:
+    return f"--cyclecheck-{name}".rstrip("-")
+
+
+def add(parser: pytest.Parser) -> None:
+    group = parser.getgroup("cyclecheck", "reference cycles and leaks")
+    for name, text in _SWITCHES.items():
+        group.addoption(spelling(name), dest=setting(name), action="store_true", help=text)
+        parser.addini(setting(name), text, type="bool", default=False)
+    for name, (metavar, text) in _VALUES.items():
+        group.addoption(spelling(name), dest=setting(name), metavar=metavar, help=text)
+        parser.addini(setting(name), text, default="")
+    for name, (metavar, text) in _LISTS.items():
+        group.addoption(
+            spelling(name), dest=setting(name), action="append", metavar=metavar, help=text
+        )
+        parser.addini(setting(name), text, type="linelist", default=[])
+
+
+def from_command_line(config: pytest.Config, name: str) -> Any:
+    return config.getoption(setting(name))
+
+
+def from_ini(config: pytest.Config, name: str) -> Any:
+    try:
+        return config.getini(setting(name))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(
+            f"cyclecheck: the setting {setting(name)} is wrong: {error}"
+        ) from None
+
+
+def any_given(config: pytest.Config) -> bool:
+    names = (*_SWITCHES, *_VALUES, *_LISTS)
+    return any(from_command_line(config, name) or from_ini(config, name) for name in names)

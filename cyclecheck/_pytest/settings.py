@@ -1,0 +1,88 @@
+"""The flags and ini settings of one run, validated."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from cyclecheck._checks.options import Common, Scope
+from cyclecheck._pytest import flags
+from cyclecheck._render.folder import default_folder
+
+CHECKS = ("garbage", "tensors")
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    enabled: bool  # every test is checked, and not only the marked ones
+    fails: bool
+    checks: tuple[str, ...]
+    scope: Scope
+    common: Common
+    folder: Path
+    outputs: tuple[tuple[Path, str], ...]  # (path, format)
+    baseline: Path | None
+    update: bool
+
+    def view(self) -> dict[str, list[str]]:
+        """Return what decides which findings a run can see."""
+        return {
+            "checks": sorted(self.checks),
+            "ignore": sorted(self.common.ignore),
+            "options": [f"scope={self.scope}", *["strict"] * self.common.strict],
+            "packages": sorted(self.common.packages),
+        }
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    def get(name: str) -> Any:
+        return flags.from_command_line(config, name) or flags.from_ini(config, name)
+
+    def names(name: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(" ".join(get(name)).replace(",", " ").split()))
+
+    def path(name: str) -> Path | None:
+        """Made absolute now, since tests change the working directory."""
+        given = flags.from_command_line(config, name)
+        base = (
+            config.invocation_params.dir if given or not config.inipath else config.inipath.parent
+        )
+        return base / os.path.expanduser(get(name)) if get(name) else None
+
+    checks, scope = names("checks") or ("garbage",), get("scope") or "new"
+    for check in checks:
+        if check not in CHECKS:
+            raise _wrong("checks", f"has {check!r}; the checks are {' and '.join(CHECKS)}")
+    if scope not in ("new", "heap"):
+        raise _wrong("scope", f"must be new or heap, not {scope!r}")
+    if get("update-baseline") and not get("baseline"):
+        raise _wrong("update-baseline", "needs --cyclecheck-baseline=PATH")
+    # On the command line these can only mean "check"; in an ini file they wait for a flag.
+    implied = any(
+        flags.from_command_line(config, name) for name in ("baseline", "package", "checks")
+    )
+    ignore = [*flags.from_ini(config, "ignore"), *(flags.from_command_line(config, "ignore") or ())]
+    return Settings(
+        enabled=bool(get("") or get("report-only") or get("update-baseline") or implied),
+        fails=not (get("report-only") or get("update-baseline")),
+        checks=checks,
+        scope="heap" if scope == "heap" else "new",
+        common=Common(
+            ignore=tuple(
+                part.strip() for entry in ignore for part in entry.split(",") if part.strip()
+            ),
+            strict=bool(get("strict")),
+            trace=bool(get("trace")),
+            packages=names("package"),
+        ),
+        folder=path("dir") or config.invocation_params.dir / default_folder(),
+        outputs=tuple((found, f".{form}") for form in ("json", "html") if (found := path(form))),
+        baseline=path("baseline"),
+        update=bool(get("update-baseline")),
+    )
+
+
+def _wrong(name: str, problem: str) -> pytest.UsageError:
+    return pytest.UsageError(f"{flags.spelling(name)} {problem}")

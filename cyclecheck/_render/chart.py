@@ -1,0 +1,94 @@
+"""What a finding's chart shows, whichever program draws it."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from cyclecheck._model.findings import Finding
+from cyclecheck._model.text import size
+from cyclecheck._render import phrases
+
+_LINE = 34  # characters in a line of a label
+_PATHS = 5
+
+Style = Literal["path", "start", "payload", "cut", "unseen"]
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    lines: tuple[str, ...]
+    style: Style
+
+
+@dataclass(frozen=True, slots=True)
+class Arrow:
+    source: int
+    target: int
+    lines: tuple[str, ...]
+    style: Style
+    returns: bool = False  # it closes a loop
+
+
+def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
+    detail = finding._detail
+    paths = detail.paths[:_PATHS]
+    numbers = [number for path in paths for edge in path for number in (edge.source, edge.target)]
+    numbers = numbers or [0][: len(detail.nodes)]
+    focus = paths[0][-1].target if paths else 0  # the loop's start, or the leaked object
+    boxes = {
+        number: Box(_wrap(detail.nodes[number]), "start" if number == focus else "path")
+        for number in numbers
+    }
+    arrows: dict[tuple[int, int, str], Arrow] = {}
+    for path in paths:
+        for edge in path:
+            lines = _wrap(phrases.edge_name(edge))
+            if edge.cut:
+                lines += ("CUT HERE", *(_wrap(f"set at {edge.site}") if edge.site else ()))
+            returns = edge is path[-1] and phrases.is_loop(path)
+            arrow = Arrow(edge.source, edge.target, lines, "cut" if edge.cut else "path", returns)
+            arrows.setdefault((edge.source, edge.target, edge.name), arrow)
+    spare = len(detail.nodes)
+    for payload in detail.payloads:
+        source, name = payload.source, payload.name
+        if source not in boxes:
+            source, name = focus, f"through {payload.holder}"
+        boxes[spare] = Box((*_wrap(payload.label), size(payload.bytes)), "payload")
+        arrows[source, spare, name] = Arrow(source, spare, _wrap(name), "payload")
+        spare += 1
+    if finding.kind != "cycle" and focus in boxes:
+        tensor = [text.split("; ")[0] for heading, text in detail.facts if heading == "Tensor"]
+        extra = (
+            *(line for text in tensor for line in _wrap(text)),
+            f"{size(finding.bytes)} in all",
+        )
+        boxes[focus] = Box(boxes[focus].lines + extra, "start")
+    if finding.kind == "hidden" and numbers and not any(map(phrases.is_loop, paths)):
+        boxes[spare] = Box(("a holder that the", "collector cannot see"), "unseen")
+        arrows[spare, numbers[0], ""] = Arrow(spare, numbers[0], (), "unseen")
+    if not boxes:
+        boxes[0] = Box((phrases.totals(finding),), "payload")
+    return boxes, list(arrows.values())
+
+
+def caption(finding: Finding) -> list[str]:
+    fate = "freed late, by the collector" if finding.kind == "cycle" else "never freed"
+    lines = [*_wrap(f"{finding.fingerprint} in {finding.owner}", 60)]
+    lines.append(f"{phrases.totals(finding)}: {fate}")
+    if (more := len(finding.cuts) - _PATHS) > 0:
+        lines.append(f"{more:,} more loops are not drawn")
+    return lines
+
+
+def _wrap(text: str, width: int = _LINE) -> tuple[str, ...]:
+    """Break a label after a comma, a dot or a space, and anywhere if it must."""
+    if len(text) <= width:
+        return (text,)
+    lines: list[str] = []
+    for phrase in text.split(", "):
+        lines.append("")
+        for word in re.findall(rf"[^./ ]{{1,{width}}}[./ ]?|[./ ]", phrase):
+            if lines[-1] and len(lines[-1]) + len(word) > width:
+                lines.append("")
+            lines[-1] += word
+    return tuple(line.strip() for line in lines)

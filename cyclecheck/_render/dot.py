@@ -1,0 +1,87 @@
+"""Charts in Graphviz's DOT language."""
+
+from collections.abc import Iterable, Sequence
+
+import graphviz
+
+from cyclecheck._model.findings import Finding, Result
+from cyclecheck._model.text import counted
+from cyclecheck._render import chart, phrases
+
+_FINDINGS = 4  # in one picture
+_FONT = {"fontname": "Helvetica", "fontsize": "11"}
+_BOXES = {
+    "path": {"fillcolor": "#e8f0fe", "color": "#1a56b0", "penwidth": "1.5"},
+    "start": {"fillcolor": "#c6dafc", "color": "#1a56b0", "penwidth": "2.5"},
+    "payload": {"fillcolor": "#f3f4f6", "color": "#6b7280", "shape": "note", "style": "filled"},
+    "unseen": {"fillcolor": "white", "color": "#6b7280", "style": "rounded,filled,dashed"},
+}
+_ARROWS = {
+    "path": {"color": "#1a56b0", "penwidth": "2"},
+    "cut": {
+        "color": "#c5221f",
+        "fontcolor": "#c5221f",
+        "fontname": "Helvetica-Bold",
+        "penwidth": "2.5",
+        "style": "dashed",
+    },
+    "payload": {"color": "#6b7280", "fontcolor": "#4b5563", "arrowhead": "open"},
+    "unseen": {"color": "#6b7280", "style": "dotted", "penwidth": "1.5"},
+}
+
+
+def finding_source(finding: Finding) -> str:
+    graph = _graph(chart.caption(finding))
+    _draw(graph, finding, "n")
+    return str(graph.source)
+
+
+def result_source(result: Result) -> str:
+    """Return one picture of the largest findings, one below the other."""
+    findings = result.findings
+    if len(findings) == 1:
+        return finding_source(findings[0])
+    lines = [f"cyclecheck: {phrases.headline(result)}"]
+    if len(findings) > _FINDINGS:
+        lines.append(f"{counted(len(findings) - _FINDINGS, 'smaller finding')} not drawn")
+    graph = _graph(lines)
+    above: list[str] = []
+    for number, finding in enumerate(findings[:_FINDINGS]):
+        with graph.subgraph(name=f"cluster_{number}") as cluster:
+            cluster.attr(label=_label(chart.caption(finding)), color="#d1d5db", style="rounded")
+            names = _draw(cluster, finding, f"f{number}n")
+        for name in above:
+            graph.edge(name, names[0], style="invis", weight="0")
+        above = names
+    return str(graph.source)
+
+
+def _graph(caption: Sequence[str]) -> graphviz.Digraph:
+    graph = graphviz.Digraph("cyclecheck")
+    graph.attr(label=_label(caption), labelloc="t", bgcolor="white", pad="0.2", **_FONT)
+    graph.attr(nodesep="0.5", ranksep="0.35", tooltip=" ")
+    graph.attr("node", shape="box", style="rounded,filled", margin="0.18,0.09", **_FONT)
+    graph.attr("edge", **_FONT)
+    return graph
+
+
+def _draw(graph: graphviz.Digraph, finding: Finding, prefix: str) -> list[str]:
+    boxes, arrows = chart.layout(finding)
+    for number, box in boxes.items():
+        graph.node(f"{prefix}{number}", _label(box.lines), **_BOXES[box.style])
+    for arrow in arrows:
+        ends = [f"{prefix}{arrow.source}", f"{prefix}{arrow.target}"]
+        label = _label(f"  {line}  " for line in arrow.lines)
+        if arrow.returns:  # laid out downwards like the rest, and drawn pointing up
+            graph.edge(*reversed(ends), label=label, dir="back", **_ARROWS[arrow.style])
+        else:
+            graph.edge(*ends, label=label, weight="3", **_ARROWS[arrow.style])
+    return [f"{prefix}{number}" for number in boxes]
+
+
+def _label(lines: Iterable[str]) -> str:
+    """Graphviz reads entities, backslashes and <...> in a label; none may come from a name."""
+    safe = (
+        line.replace("&", "&amp;").replace("\\", "\\\\").replace('"', "&quot;") for line in lines
+    )
+    return str(graphviz.nohtml("\\n".join(safe)))

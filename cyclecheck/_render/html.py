@@ -1,0 +1,125 @@
+"""A result as one HTML page that needs no network, and as a fragment for a notebook."""
+
+import base64
+import hashlib
+from html import escape
+from importlib import resources
+
+from cyclecheck._model.findings import Detail, Finding, Result
+from cyclecheck._model.text import counted, size
+from cyclecheck._render import dot, engine, phrases, text
+
+_IN_NOTEBOOK = 5
+
+
+def page(result: Result) -> str:
+    assets = resources.files(__package__) / "assets"
+    style, script = ((assets / name).read_text("utf-8") for name in ("report.css", "report.js"))
+    policy = (
+        f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
+    )
+    charts, trouble = _charts(result.findings)
+    notes = [*result.notes, phrases.set_aside(result), trouble]
+    versions = ", ".join(f"{name} {number}" for name, number in sorted(result.versions.items()))
+    sections = [
+        _section(finding, chart, opened=number < 3)
+        for number, (finding, chart) in enumerate(zip(result.findings, charts, strict=True))
+    ]
+    return "\n".join(
+        [
+            '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
+            f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>cyclecheck: {escape(phrases.headline(result))}</title>",
+            f"<style>{style}</style>\n</head>\n<body>\n<header>\n<h1>cyclecheck</h1>",
+            f'<p class="headline">{escape(phrases.headline(result))}</p>',
+            *(f'<p class="note">{escape(note)}</p>' for note in notes if note),
+            f'</header>\n{_controls(result)}\n<main id="findings">',
+            *sections,
+            f"</main>\n<footer>{escape(versions)}</footer>",
+            f"<script>{script}</script>\n</body>\n</html>\n",
+        ]
+    )
+
+
+def fragment(result: Result) -> str:
+    charts, trouble = _charts(result.findings[:_IN_NOTEBOOK])
+    parts = [f"<pre>{escape(text.render(result))}</pre>", *charts]
+    return f"<div>{''.join(parts)}{f'<p>{escape(trouble)}</p>' if trouble else ''}</div>"
+
+
+def _hash(content: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(content.encode()).digest()).decode()}'"
+
+
+def _charts(findings: tuple[Finding, ...]) -> tuple[list[str], str]:
+    """Return an image for each finding, or none and the reason. Nothing in an image can run."""
+    drawn = [finding for finding in findings if finding._detail.nodes]
+    try:
+        pictures = iter(engine.draw_svgs([dot.finding_source(finding) for finding in drawn]))
+    except engine.GraphvizError as error:
+        return [""] * len(findings), f"No charts: {error}."
+    return [_image(f, next(pictures)) if f._detail.nodes else "" for f in findings], ""
+
+
+def _image(finding: Finding, svg: str) -> str:
+    data = base64.b64encode(svg[svg.find("<svg") :].encode()).decode()
+    alt = escape(f"Chart of finding {finding.fingerprint}")
+    return f'<img class="chart" alt="{alt}" src="data:image/svg+xml;base64,{data}">'
+
+
+def _controls(result: Result) -> str:
+    if not result.findings:
+        return ""
+    owners = sorted({finding.owner for finding in result.findings})
+    options = "".join(f'<option value="{escape(name)}">{escape(name)}</option>' for name in owners)
+    return (
+        '<nav aria-label="Sort and filter">\n'
+        '<label>Sort by <select id="sort"><option value="bytes">bytes</option>'
+        '<option value="count">count</option></select></label>\n'
+        f'<label>Owner <select id="owner"><option value="">all</option>{options}</select></label>\n'
+        '<button id="expand" type="button">Expand all</button>\n'
+        f'<span id="shown" role="status">{counted(len(result.findings), "finding")}</span>\n</nav>'
+    )
+
+
+def _section(finding: Finding, chart: str, opened: bool) -> str:
+    loops = "\n".join(line.removeprefix("    ") for line in text.paths(finding)).rstrip()
+    facts = "".join(f"<dt>{escape(h)}</dt><dd>{escape(t)}</dd>" for h, t in phrases.facts(finding))
+    tests = "".join(f"<li><code>{escape(test)}</code></li>" for test in finding._tests)
+    if tests:
+        summary = f"<summary>{counted(len(finding._tests), 'test')}</summary>"
+        tests = f'<details class="tests">{summary}<ul>{tests}</ul></details>'
+    return (
+        f'<details class="finding" data-bytes="{finding.bytes}" data-count="{finding.count}" '
+        f'data-owner="{escape(finding.owner)}"{" open" if opened else ""}>\n'
+        f'<summary><span class="kind">{finding.kind}</span> '
+        f'<code class="cuts">{escape(phrases.cuts(finding))}</code> '
+        f'<span class="totals">{escape(phrases.title(finding))}</span></summary>\n'
+        '<div class="body"><div class="words">'
+        + (f'<pre tabindex="0">{escape(loops)}</pre>' if loops else "")
+        + f"<dl>{facts}</dl>{_plot(finding._detail)}{tests}</div>{chart}</div>\n</details>"
+    )
+
+
+def _plot(detail: Detail) -> str:
+    """Draw growth over iterations."""
+    if len(detail.series) < 2:
+        return ""
+    low, high = min(0, *detail.series), max(1, *detail.series)
+    first, last = min(detail.positions), max(detail.positions)
+    points = " ".join(
+        f"{90 + 410 * (x - first) / max(last - first, 1):.1f},{160 - 140 * (y - low) / (high - low):.1f}"
+        for x, y in zip(detail.positions, detail.series, strict=True)
+    )
+    top, bottom = (size(y) if detail.unit == "bytes" else f"{y:,}" for y in (high, low))
+    name = escape(f"Growth in {detail.unit} over iterations")
+    return (
+        f'<svg class="plot" viewBox="0 0 520 200" role="img" aria-label="{name}">'
+        f'<path class="axis" d="M90 15V160H505"/><polyline points="{points}"/>'
+        f'<text x="84" y="24" text-anchor="end">{top}</text>'
+        f'<text x="84" y="164" text-anchor="end">{bottom}</text>'
+        f'<text x="90" y="176" text-anchor="middle">{first:,}</text>'
+        f'<text x="505" y="176" text-anchor="end">{last:,}</text>'
+        f'<text x="297" y="192" text-anchor="middle">{name}</text></svg>'
+    )

@@ -1,0 +1,85 @@
+"""The sentences that every format shares."""
+
+from collections.abc import Sequence
+
+from cyclecheck._model.findings import Edge, Finding, Payload, Result
+from cyclecheck._model.text import counted, size
+
+_NOT_SHOWN_BY_STRICT = ("ignore=", "other packages", "the baseline")
+
+
+def headline(result: Result) -> str:
+    parts = []
+    if cycles := [f for f in result.findings if f.kind == "cycle"]:
+        times, total = sum(f.count for f in cycles), sum(f.bytes for f in cycles)
+        made = "once" if times == 1 else f"{times:,} times"
+        parts.append(
+            f"{counted(len(cycles), 'reference cycle')}, made {made}; "
+            f"{size(total)} wait for the collector"
+        )
+    if leaks := [f for f in result.findings if f.kind != "cycle"]:
+        total = sum(f.bytes for f in leaks)
+        parts.append(f"{counted(len(leaks), 'leak')}; {size(total)} never freed")
+    return "; ".join(parts) or "no findings"
+
+
+def cuts(finding: Finding) -> str:
+    return ", ".join(finding.cuts[:3]) + (", ..." if len(finding.cuts) > 3 else "")
+
+
+def totals(finding: Finding) -> str:
+    objects, held = counted(finding.objects, "object"), size(finding.bytes)
+    if finding.kind == "cycle":
+        return f"{counted(finding.count, 'cycle')}, {objects}, {held}"
+    if not finding.objects:
+        return f"{held} of growth"
+    state = {"retained": "retained", "hidden": "with a hidden holder", "growth": "of growth"}
+    return f"{objects} {state[finding.kind]}, {held}"
+
+
+def title(finding: Finding) -> str:
+    return f"[{finding.fingerprint}] in {finding.owner}: {totals(finding)}"
+
+
+def edge_name(edge: Edge) -> str:
+    return edge.name if edge.repeat == 1 else f"{edge.name} (x{edge.repeat:,})"
+
+
+def cut_mark(edge: Edge) -> str:
+    return f"cut here (set at {edge.site})" if edge.site else "cut here"
+
+
+def is_loop(path: Sequence[Edge]) -> bool:
+    return path[-1].target == path[0].source
+
+
+def _holds(payload: Payload, finding: Finding) -> str:
+    gap = "" if payload.name[:1] in ".[" else " "
+    article = "an" if payload.label[:1].lower() in "aeiou" else "a"
+    each = ""
+    if finding.count > 1:
+        each = ", in each" if payload.bytes * finding.count <= finding.bytes else ", in the largest"
+    return f"{payload.holder}{gap}{payload.name}, {article} {payload.label} of {size(payload.bytes)}{each}"
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    """Return what is said below a finding's paths, as (heading, text)."""
+    detail = finding._detail
+    rows = [("Path", detail.expression)] if detail.expression else []
+    rows += [("Holds", _holds(payload, finding)) for payload in detail.payloads]
+    rows += detail.facts
+    return [*rows, ("Fix", detail.fix)] if detail.fix else rows
+
+
+def tests(finding: Finding) -> str:
+    many = len(finding._tests) > 1
+    return f"{counted(len(finding._tests), 'test')}, {'such as ' * many}{finding._tests[0]}"
+
+
+def set_aside(result: Result) -> str:
+    """Return the line on what was set aside, or "" if nothing was."""
+    if not result.set_aside:
+        return ""
+    parts = [f"{number:,} from {reason}" for reason, number in sorted(result.set_aside.items())]
+    noise = any(not reason.startswith(_NOT_SHOWN_BY_STRICT) for reason in result.set_aside)
+    return f"Set aside: {'; '.join(parts)}{' (strict=True shows the noise)' if noise else ''}"
