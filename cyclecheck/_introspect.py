@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
 
-from cyclecheck._model.text import printable
+from cyclecheck._model.text import NAME_LIMIT, printable
 
 mro: Callable[[type], tuple[type, ...]] = type.__dict__["__mro__"].__get__
 flags: Callable[[type], int] = type.__dict__["__flags__"].__get__
@@ -45,7 +45,10 @@ def instance_dict(obj: object) -> dict[Any, Any]:
 
 
 def class_name(cls: type) -> str:
-    return printable(_qualname(cls))
+    name = str.__str__(_qualname(cls))
+    if len(name) > NAME_LIMIT:  # the end of a nested class's name says the most
+        return f"{printable(name[:30], 30)}...{printable(name[-47:], 47)}"
+    return printable(name)
 
 
 def class_module(cls: type) -> str:

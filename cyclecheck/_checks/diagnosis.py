@@ -44,7 +44,7 @@ def diagnose(
         result = explain_growth(needed, ledger.first_marks, rules, run.vantage())
     in_python = sum(lines.values()) >= 0.2 * rate * extra
     if in_python and not grown:  # no new objects, so an old one is getting larger
-        swollen = Census().larger_than(max(growth[-1] // 4, 100_000))
+        swollen = Census.take().larger_than(max(growth[-1] // 4, 100_000))
         result = leak_result(investigate(swollen, run.vantage(), rules), rules)
     facts = [("Rate", f"{size(rate)} a call")]
     if grown:

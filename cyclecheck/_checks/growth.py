@@ -36,7 +36,7 @@ def explain_growth(
     new, and `earlier` those that were there before the last run. Types in `also` may be holders.
     """
     ours = our_objects()
-    suspects = [obj for obj in Census().select({*needed, *also}, before) if obj is not ours]
+    suspects = [obj for obj in Census.take().select({*needed, *also}, before) if obj is not ours]
     holders = investigate(suspects, replace(vantage, ours=ours), rules)
     _drop_weak_references(holders)
     names = {id(cls): dotted_name(cls) for cls in _classes(holders.objects.values())}

@@ -23,9 +23,10 @@ class Common:
     trace: bool = False
     output_dir: OutputDir = None
     packages: tuple[str, ...] = ()
+    by_loop: bool = False
 
     def rules(self, origin: Origin) -> Rules:
-        return Rules(origin, self.ignore, self.strict, self.packages)
+        return Rules(origin, self.ignore, self.strict, self.packages, self.by_loop)
 
 
 def common(

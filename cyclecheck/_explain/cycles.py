@@ -10,10 +10,17 @@ from cyclecheck._explain.cuts import Cut, choose_cuts
 from cyclecheck._explain.drawing import Drawing
 from cyclecheck._explain.fingerprints import fingerprint
 from cyclecheck._explain.loops import Loop, find_loops
-from cyclecheck._explain.rules import FIRST_IMPORT, OTHER_PACKAGES, Rules, first_reason
+from cyclecheck._explain.rules import (
+    FIRST_IMPORT,
+    MOCKS,
+    OTHER_PACKAGES,
+    Rules,
+    first_reason,
+    mock_by_products,
+)
 from cyclecheck._graph import cyclic_components
 from cyclecheck._model.findings import Detail, Finding, Payload, Result, merge_findings
-from cyclecheck._model.shapes import Node, Reference, Route, Shape, package
+from cyclecheck._model.shapes import Node, Origin, Reference, Route, Shape, package
 
 _LOOPS_KEPT = 8
 _REMEMBERED = 1000  # shapes, of at most this many edges each
@@ -38,6 +45,7 @@ class _Part:
     finding: Finding  # without totals
     members: Sequence[int]
     shown: dict[int, int]  # the number in the finding of each node of the shape that it shows
+    sharers: int = 1  # the parts among which the members' weight is divided
 
 
 @dataclass(slots=True)
@@ -76,22 +84,28 @@ class Tally:
             self._count(part, cycle)
 
     def _count(self, part: _Part, cycle: Cycle) -> None:
-        size = sum(map(cycle.bytes.__getitem__, part.members))
+        size = sum(map(cycle.bytes.__getitem__, part.members)) // part.sharers
         total = self._totals.get(part.finding.fingerprint)
         if total is None:
             total = self._totals[part.finding.fingerprint] = _Total(_example(part, cycle), size)
         elif size > 1.25 * total.largest:
             total.example, total.largest = _example(part, cycle), size
         total.count += 1
-        total.objects += sum(map(cycle.objects.__getitem__, part.members))
+        total.objects += -(-sum(map(cycle.objects.__getitem__, part.members)) // part.sharers)
         total.bytes += size
 
     def result(self, notes: Sequence[str] = ()) -> Result:
+        if not (self._totals or self._set_aside):
+            return Result(notes=tuple(notes))
         findings = [
             replace(total.example, count=total.count, objects=total.objects, bytes=total.bytes)
             for total in list(self._totals.values())
         ]
-        return Result(merge_findings(findings), dict(sorted(self._set_aside.items())), tuple(notes))
+        set_aside = self._set_aside.copy()
+        for finding in mock_by_products(findings, set_aside):
+            findings.remove(finding)
+            set_aside[MOCKS] += finding.count
+        return Result(merge_findings(findings), dict(sorted(set_aside.items())), tuple(notes))
 
 
 def _example(part: _Part, cycle: Cycle) -> Finding:
@@ -122,18 +136,40 @@ def _explain(shape: Shape, rules: Rules) -> tuple[list[_Part], list[str]]:
     pieces: list[tuple[Shape, Sequence[int]]] = [(shape, range(len(nodes)))]
     if reasons:
         pieces = _split(shape, verdicts)
-    parts = []
+    parts: list[_Part] = []
     for piece, members in pieces:
-        part = _describe(piece, members, rules)
-        finding = part.finding
         modules = {n.module for n in piece.nodes} | {edge[1].setter for edge in piece.edges}
-        if reason := rules.ignoring(finding.fingerprint, finding.owner):
-            reasons.append(reason)
-        elif not rules.concerns(modules - {""} or [rules.origin.module]):
-            reasons.append(OTHER_PACKAGES)
+        if rules.concerns(modules - {""} or [rules.origin.module]):
+            parts += _parts(piece, members, rules, reasons)
         else:
-            parts.append(part)
+            reasons.append(OTHER_PACKAGES)
     return parts, reasons
+
+
+def _parts(shape: Shape, members: Sequence[int], rules: Rules, reasons: list[str]) -> list[_Part]:
+    """Return a cycle's one part, or one for each loop. Add to `reasons` for what is ignored."""
+
+    def describe(chosen: Sequence[int]) -> _Part:
+        own = [cuts[n] for n in chosen], [loops[n] for n in chosen]
+        return _describe(shape, members, *own, rules.origin)
+
+    def ignored(part: _Part) -> bool:
+        reason = rules.ignoring(part.finding.fingerprint, part.finding.owner)
+        reasons.extend(filter(None, [reason]))
+        return reason is not None
+
+    cuts = choose_cuts(shape)
+    loops = find_loops(shape, cuts)
+    whole = describe(range(len(cuts)))
+    if len(cuts) == 1 or not (rules.by_loop or rules.has_ignores):
+        return [] if ignored(whole) else [whole]
+    if reason := rules.ignoring(whole.finding.fingerprint):
+        reasons.append(reason)
+        return []
+    kept = {n: part for n in range(len(cuts)) if not ignored(part := describe([n]))}
+    if rules.by_loop:
+        return [replace(part, sharers=len(kept)) for part in kept.values()]
+    return [describe(list(kept))] if kept else []
 
 
 def _split(
@@ -152,10 +188,10 @@ def _split(
     return pieces
 
 
-def _describe(shape: Shape, members: Sequence[int], rules: Rules) -> _Part:
+def _describe(
+    shape: Shape, members: Sequence[int], cuts: list[Cut], loops: list[Loop], origin: Origin
+) -> _Part:
     nodes = shape.nodes
-    cuts = choose_cuts(shape)
-    loops = find_loops(shape, cuts)
     steps = [{(nodes[source], name) for source, name, _ in loop} for loop in loops]
     modules = [module for loop in loops for s, _, _ in loop if (module := nodes[s].module)]
     drawing = Drawing()
@@ -170,8 +206,8 @@ def _describe(shape: Shape, members: Sequence[int], rules: Rules) -> _Part:
     finding = Finding(
         kind="cycle",
         # A loop of built-in types is told from the others by the code that made it.
-        fingerprint=fingerprint("cycle", steps, "" if modules else rules.origin.module),
-        owner=package(modules[0] if modules else rules.origin.module),
+        fingerprint=fingerprint("cycle", steps, "" if modules else origin.module),
+        owner=package(modules[0] if modules else origin.module),
         count=0,
         objects=0,
         bytes=0,

@@ -1,13 +1,15 @@
 """Rules: the references that do not count. Built-in noise and the user's ignores are both rules."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from cyclecheck._explain.cuts import cut_name
+from cyclecheck._model.findings import Finding
 from cyclecheck._model.shapes import FRESH_GRAPH, Node, Origin, Reference
 from cyclecheck._model.text import printable
 
+MOCKS = "unittest.mock"
 FIRST_IMPORT = "a first import"
 OTHER_PACKAGES = "other packages"
 
@@ -39,7 +41,7 @@ def _is_test_class(node: Node, origin: Origin) -> bool:
 
 
 # A mock and its children refer to each other, and it keeps the arguments of every call.
-_MOCKS = Rule("unittest.mock", lambda source, _, target: _is_mock(source) or _is_mock(target))
+_MOCKS = Rule(MOCKS, lambda source, _, target: _is_mock(source) or _is_mock(target))
 
 # The test's frame holds `e`, whose traceback holds the test's frame.
 _RAISES = Rule(
@@ -81,11 +83,15 @@ class Rules:
         ignore: Iterable[str] = (),
         strict: bool = False,
         packages: Iterable[str] = (),
+        by_loop: bool = False,
     ) -> None:
+        """With `by_loop`, a cycle that needs several cuts makes one finding for each."""
+        self.by_loop = by_loop
         self.origin = origin
         self.strict = strict
         self.packages = tuple(packages)
         self._patterns = [(f"ignore={printable(text)!r}", _matcher(text)) for text in ignore]
+        self.has_ignores = bool(self._patterns)
         ignored = [Rule(reason, _ignorer(matches)) for reason, matches in self._patterns]
         # Every class is a cycle, through its own __mro__.
         classes = Rule("classes defined in the test", lambda _, __, t: _is_test_class(t, origin))
@@ -103,6 +109,17 @@ class Rules:
     def concerns(self, modules: Iterable[str]) -> bool:
         """Say whether any of `modules` is in the packages that the check is limited to."""
         return not self.packages or any(_within(module, *self.packages) for module in modules)
+
+
+def mock_by_products(findings: Sequence[Finding], set_aside: Container[str]) -> list[Finding]:
+    """Return the cycles that `inspect` made for a mock that asked for a built-in's signature.
+
+    They do not refer to the mock, so they are told by turning up in a check that had mocks.
+    """
+    made = [f for f in findings if f.cuts[0].startswith("class _signature_fromstr.")]
+    if not made or MOCKS not in set_aside:
+        return []
+    return made + [f for f in findings if f.owner == "ast" and f.cuts[0].endswith("literal_eval")]
 
 
 def first_reason(rules: list[Rule], source: Node, name: Reference, target: Node) -> str | None:

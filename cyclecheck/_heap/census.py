@@ -12,10 +12,10 @@ from types import CellType, FrameType, FunctionType, ModuleType
 from typing import NamedTuple
 
 from cyclecheck import _frameworks
-from cyclecheck._heap.frames import is_function_frame, is_ours, running_locals
+from cyclecheck._heap.frames import is_function_frame, running_locals
 from cyclecheck._heap.monitor import MONITOR
 from cyclecheck._heap.neighbours import reachable, stays_local
-from cyclecheck._heap.roots import all_frames, modules
+from cyclecheck._heap.roots import modules, our_variables, running_frames
 from cyclecheck._heap.sizes import Scale
 from cyclecheck._introspect import dotted_name, instance_dict, is_a, module_name
 from cyclecheck._model.shapes import package
@@ -32,30 +32,26 @@ def collect_fully() -> None:
 
 
 def _tracked_and_variables() -> tuple[list[object], list[object]]:
-    frames = all_frames()
-    objects = gc.get_objects()
-    # Looking at the stacks is what makes frame objects of them, and running checks keep records.
-    ours = {id(frame) for _, frame in frames} | set(map(id, frames))
-    if MONITOR.watchers:
-        ours.update(map(id, reachable([*MONITOR.watchers], _is_record)))
-    objects = list(compress(objects, map(not_, map(ours.__contains__, map(id, objects)))))
+    """Return the objects that the collector tracks, and the values of running functions."""
     variables = [
         value
-        for thread, frame in frames
-        if is_function_frame(frame) and not is_ours(frame)
+        for thread, frame in running_frames()
+        if is_function_frame(frame)
         for value in running_locals(frame, other_thread=thread != threading.get_ident()).values()
     ]
+    objects = gc.get_objects()
+    if MONITOR.watchers:  # running checks keep records
+        ours = set(map(id, reachable([*MONITOR.watchers], _is_record)))
+        objects = list(compress(objects, map(not_, map(ours.__contains__, map(id, objects)))))
     return objects, variables
 
 
 def our_objects() -> set[int]:
     """Return the ids of what this package's modules and running functions refer to."""
-    frames = [frame for _, frame in all_frames() if is_ours(frame) and is_function_frame(frame)]
-    values = [value for frame in frames for value in running_locals(frame).values()]
+    values = our_variables()
     for module in modules():
         if package(module_name(instance_dict(module))) == "cyclecheck":
             values += instance_dict(module).values()
-    del frames
     ours = set(map(id, reachable([v for v in values if not is_a(v, ModuleType)], _is_near)))
     # The cell of a running function's variable has no referrer either.
     cells = _frameworks.instances(gc.get_objects(), [CellType])
@@ -114,11 +110,15 @@ class Counts(NamedTuple):
 class Census:
     """All objects at one moment. It keeps them alive, so take what you need and drop it."""
 
-    def __init__(self, collected: bool = False) -> None:
+    def __init__(self, tracked: list[object], variables: list[object]) -> None:
+        self._tracked = tracked
+        self._untracked = list(_untracked(tracked, variables).values())
+
+    @classmethod
+    def take(cls, collected: bool = False) -> "Census":
         if not collected:
             collect_fully()
-        self._tracked, variables = _tracked_and_variables()
-        self._untracked = list(_untracked(self._tracked, variables).values())
+        return cls(*_tracked_and_variables())  # made after the list, or it would be in it
 
     def counts(self) -> Counts:
         by_type, loose = _count(self._tracked), _count(self._untracked)
@@ -163,6 +163,11 @@ def among(objects: list[object], marks: Iterable[int]) -> set[int]:
 def _classes(objects: list[object]) -> dict[int, type]:
     classes = list(map(type, objects))
     return dict(zip(map(id, classes), classes, strict=True))
+
+
+def warm_up() -> None:
+    """Counting fills the caches of some abstract classes. Do that before the first census."""
+    _count([None]).update(Counter())
 
 
 def _count(objects: list[object]) -> Counter[str]:

@@ -18,12 +18,19 @@ import weakref
 from collections.abc import Callable, Container, Generator
 from typing import Any
 
+from cyclecheck._heap.deletion import keep_garbage
 from cyclecheck._heap.interpreter import FREE_THREADED
+from cyclecheck._heap.neighbours import reachable
 
 _PREFIX = "gc: collectable <"
 
 # Safe only while the collector holds the object at that address.
 _object_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(("Py_NewRef", ctypes.pythonapi))
+_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)(
+    ("PyType_GetSlot", ctypes.pythonapi)
+)
+_Clear = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+_TP_CLEAR = 51  # Py_tp_clear, in the stable ABI
 
 
 class Planted:
@@ -50,7 +57,14 @@ class _Stderr(threading.local):
 class Listing:
     """Open it in a collection's "start" callback and close it in the "stop" callback."""
 
-    def __init__(self, receive: Callable[[list[object]], None], known: Container[int]) -> None:
+    def __init__(
+        self, receive: Callable[[list[object]], None], known: Container[int], holds: bool = False
+    ) -> None:
+        """`receive` gets the garbage that is not `known`, and keeps it alive if it `holds`."""
+        self._holds = holds
+        self._dicts: list[object] = []
+        self._ids: set[int] = set()
+        self._kept: list[Planted] = []
         self._receive = receive
         self._known = known
         self._doomed: list[object] = []
@@ -95,9 +109,33 @@ class Listing:
         for line in self._lines:
             self._take(line)
         doomed = [obj for obj in self._doomed if type(obj) is not Planted]
+        # Resurrected, our own cycles stay out of the number that gc.collect() returns.
+        self._kept += [obj for obj in self._doomed if type(obj) is Planted]
         self._doomed.clear()
         if doomed:
             self._receive(doomed)
+        if doomed and not self._holds:
+            ids = self._ids = set(map(id, doomed))
+            targets = gc.get_referents(*doomed)
+            self._dicts += [t for t in targets if type(t) is dict and id(t) not in ids]
+
+    def _free_resurrected(self) -> None:
+        """Naming an instance's attributes gives it a dictionary, which the collection takes for a
+        holder from outside. Do to that garbage what the collector would have done."""
+        objects = reachable(self._dicts, self._ids)
+        self._dicts.clear()
+        keep_garbage(objects)
+        if self._flags & gc.DEBUG_SAVEALL:
+            gc.garbage.extend(objects)
+            return
+        slots = {
+            key: _slot(ctypes.py_object(cls), _TP_CLEAR)
+            for key, cls in {id(type(o)): type(o) for o in objects}.items()
+        }
+        clears = {key: _Clear(address) for key, address in slots.items() if address}
+        for obj in objects:
+            if clear := clears.get(id(type(obj))):
+                clear(id(obj))
 
     def _unhook(self) -> None:
         if vars(self._stderr).pop("write", None) is not None:
@@ -109,6 +147,10 @@ class Listing:
         """Put everything back, and say whether the collector listed its garbage."""
         self._unhook()
         self._planted = None
+        while self._kept:
+            self._kept.pop().loop = None
+        if self._dicts:
+            self._free_resurrected()
         if self._error is not None:
             try:
                 raise self._error

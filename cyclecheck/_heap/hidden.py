@@ -12,6 +12,7 @@ from cyclecheck._introspect import class_module, class_name, flags, is_a
 from cyclecheck._model.shapes import Route, Survivors
 
 _HAS_GC = 1 << 14
+_ATOMS = frozenset(map(id, (int, float, str, bytes)))
 _REACH = 2000  # objects to look through for one that hides references
 _HOLD_NOTHING = ("builtins", "datetime", "decimal", "re", "_thread", "numpy", "torch")
 
@@ -44,7 +45,9 @@ def hidden_groups(
             found.count += 1
             found.members += members
     garbage = _closure([number for number in targets if number not in done], graph.referrers)
-    return list(groups.values()), [graph.objects[number] for number in garbage]
+    cyclic = [graph.objects[number] for number in garbage]
+    graph.objects.clear()  # the graph itself is among them
+    return list(groups.values()), cyclic
 
 
 def _closure(start: list[int], edges: list[list[int]], skip: Container[int] = ()) -> list[int]:
@@ -122,20 +125,27 @@ class _Unreached:
 
 def _collect(suspects: list[object], seen: set[int]) -> list[object]:
     """Return the unreached objects, tracked or not, and empty `suspects`."""
-    tracked = gc.get_objects()
-    found = {id(obj): obj for obj in tracked if id(obj) not in seen and obj is not suspects}
+    found = {id(obj): obj for obj in gc.get_objects() if id(obj) not in seen}
+    for ours in (suspects, seen):
+        found.pop(id(ours), None)
     found.update(zip(map(id, suspects), suspects, strict=True))
     suspects.clear()
     frontier = list(found.values())
     while frontier:
-        targets = gc.get_referents(*frontier) + [
-            t for _, t in _frameworks.hidden_references(frontier)
-        ]
-        fresh = {id(t): t for t in targets if id(t) not in seen and id(t) not in found}
-        fresh.pop(id(suspects), None)
+        targets = gc.get_referents(*frontier)
+        targets += [target for _, target in _frameworks.hidden_references(frontier)]
+        fresh = {
+            id(obj): obj
+            for obj in targets
+            if id(type(obj)) not in _ATOMS and id(obj) not in seen and id(obj) not in found
+        }
+        for ours in (suspects, seen):
+            fresh.pop(id(ours), None)
         frontier = list(fresh.values())
         found.update(fresh)
-    return list(found.values())
+    objects = list(found.values())
+    found.clear()  # its own cell is among them
+    return objects
 
 
 def _unexplained(objects: list[object], discounted: Counter[int]) -> set[int]:

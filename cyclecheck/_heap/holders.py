@@ -9,7 +9,7 @@ from cyclecheck import _frameworks
 from cyclecheck._heap.hidden import hidden_groups
 from cyclecheck._heap.references import Namer
 from cyclecheck._heap.roots import Vantage, is_noise
-from cyclecheck._heap.search import Search
+from cyclecheck._heap.search import ANYWHERE, Search
 from cyclecheck._model.shapes import Node, Reference, Route, Survivors
 
 #: Says why a reference does not count, or returns None.
@@ -101,6 +101,9 @@ class _Group:
         """Return why the route does not count, or whether it is noisy; and note what to avoid."""
         for number, (source, name, target, raw) in enumerate(self.hops, 1):
             if reason := judge(source, name, target):
+                if number < len(self.hops) and not target.module:
+                    # To ignore `mylib.HISTORY` is to ignore that list, under whatever other name.
+                    blocked.setdefault(ANYWHERE, set()).add(raw[1])
                 for holder, held in self.last if number == len(self.hops) else [raw]:
                     blocked.setdefault(holder, set()).add(held)
                 return reason, False

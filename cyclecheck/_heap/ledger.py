@@ -3,7 +3,7 @@
 import marshal
 from array import array
 
-from cyclecheck._heap.census import Census
+from cyclecheck._heap.census import Census, warm_up
 from cyclecheck._heap.doomed import Planted
 from cyclecheck._heap.watch import FROZEN
 
@@ -19,12 +19,13 @@ class Ledger:
         self._ends = array("q")  # where each census's record ends in `_changes`
         self._canary = Planted()
         self._frozen = False
+        warm_up()
 
     def __len__(self) -> int:
         return len(self._ends)
 
     def record(self, mark: bool = False, collected: bool = False) -> None:
-        census = Census(collected)
+        census = Census.take(collected)
         counts, loose = census.counts()
         self._frozen = self._frozen or not census.includes(self._canary)
         if not self._ends:

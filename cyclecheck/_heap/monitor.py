@@ -19,8 +19,6 @@ from cyclecheck._heap import imports
 from cyclecheck._heap.deletion import keep_garbage
 from cyclecheck._heap.doomed import Listing, Planted
 from cyclecheck._heap.interpreter import FREE_THREADED, GENERATIONAL, OLDEST
-from cyclecheck._heap.pace import Pace
-from cyclecheck._heap.snapshot import prepare
 from cyclecheck._introspect import module_name
 
 _ROUNDS = 10  # finalizers can make new garbage for ever
@@ -56,7 +54,6 @@ class _Collection:
     flags: int | None = None
     saved_from: int | None = None
     listing: Listing | None = None
-    pinned: list[object] | None = None
 
 
 class _Resignal:
@@ -82,7 +79,6 @@ class Monitor:
         self._sweep: _Sweep | None = None
         self._collection: _Collection | None = None
         self._collecting_in: int | None = None
-        self._pace: Pace | None = None
         self._outer_hook = sys.unraisablehook
         self._callback = self._on_collection
         self._hook = self._on_unraisable
@@ -98,7 +94,6 @@ class Monitor:
         if self.watchers:
             return
         self._finish_collection()
-        self._pace = None
         imports.listen(None)
         if self._callback in gc.callbacks:
             gc.callbacks.remove(self._callback)
@@ -215,31 +210,16 @@ class Monitor:
             gc.set_debug(gc.DEBUG_SAVEALL)
         if sweep.found or not certain or generation == OLDEST or not GENERATIONAL:
             hold = functools.partial(self._hold, sweep)
-            collection.listing = Listing(hold, known)
+            collection.listing = Listing(hold, known, holds=True)
 
     def _look_ahead(self, collection: _Collection, generation: int) -> None:
-        """Find the garbage of a collection that must go on to free it as usual."""
-        if FREE_THREADED:
-            automatic = generation == 0 and gc.isenabled()
-        else:
-            automatic = gc.isenabled() and 0 < gc.get_threshold()[0] < gc.get_count()[0]
-        # While they are pinned, the collection frees none of them.
-        collection.pinned = objects = young_objects(generation)
-        total = len(objects)
-        pace = self._pace = self._pace or Pace()
-        if automatic and (GENERATIONAL or FREE_THREADED) and not pace.due(generation, total):
-            return
+        """See the garbage of a collection that must go on to free it as usual."""
         known: Container[int] = ()
-        if GENERATIONAL:
-            certain, known = self._inspect(objects)
-        else:
-            certain = False
-            keep_garbage(objects)
-            prepare(objects)
-        pace.record(generation, total, bool(objects))
-        collection.pinned = None
-        if not certain:
-            collection.listing = Listing(self._show, known)
+        # Automatic collections are many and mostly fruitless, so the collector alone is asked.
+        automatic = gc.isenabled() and 0 < gc.get_threshold()[0] < gc.get_count()[0]
+        if not automatic and not FREE_THREADED:
+            _, known = self._inspect(young_objects(min(generation, 1)))
+        collection.listing = Listing(self._show, known)
 
     def _inspect(self, objects: list[object]) -> tuple[bool, set[int]]:
         """Narrow `objects` to garbage and show it. Return whether that was all, and its ids."""

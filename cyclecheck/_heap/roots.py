@@ -135,11 +135,23 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def all_frames() -> list[tuple[int, FrameType]]:
-    """Return every running frame with its thread's identifier."""
-    tops = sys._current_frames()
-    tops[threading.get_ident()] = sys._getframe(1)  # this frame must not hold itself
-    return [(thread, frame) for thread, top in tops.items() for frame in _stack(top)]
+def running_frames() -> list[tuple[int, FrameType]]:
+    """Return every running frame that is not ours, with its thread's identifier.
+
+    A frame of ours that held itself would keep all that it had looked at until a collection.
+    """
+    return [
+        (thread, frame)
+        for thread, top in sys._current_frames().items()
+        for frame in _stack(top)
+        if not is_ours(frame)
+    ]
+
+
+def our_variables() -> list[object]:
+    """Return the values of the variables of our own functions that led to this call."""
+    frames = [f for f in _stack(sys._getframe(1)) if is_ours(f) and is_function_frame(f)]
+    return [value for frame in frames for value in running_locals(frame).values()]
 
 
 def _other_threads() -> Iterator[Root]:
@@ -147,8 +159,8 @@ def _other_threads() -> Iterator[Root]:
         instance_dict(thread).get("_ident"): instance_dict(thread).get("_name")
         for thread in threading.enumerate()
     }
-    for thread, frame in all_frames():
-        if thread != threading.get_ident() and is_function_frame(frame) and not is_ours(frame):
+    for thread, frame in running_frames():
+        if thread != threading.get_ident() and is_function_frame(frame):
             name = names.get(thread)
             where = f"thread {name}" if is_name(name) else "another thread"
             node = node_of(frame)

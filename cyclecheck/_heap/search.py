@@ -14,6 +14,9 @@ from cyclecheck import _frameworks
 from cyclecheck._heap.roots import NOISE, RELEASED, Root, Vantage, find_roots
 from cyclecheck._introspect import instance_dict, is_a
 
+#: In `blocked`, stands for every holder.
+ANYWHERE = 0
+
 _CHUNK = 512
 
 
@@ -37,6 +40,7 @@ class Search:
         self.roots: dict[int, Root] = {}
         self.released: set[int] = set()  # the roots that do not count as holders
         phases, self.seen = find_roots(self._missing, vantage)
+        self.seen.update(blocked.get(ANYWHERE, ()))
         for phase, roots in enumerate(phases):
             if not self._missing:
                 break

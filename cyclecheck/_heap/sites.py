@@ -16,6 +16,7 @@ from cyclecheck._introspect import (
 )
 
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+_COPIERS = ("__setstate__", "__copy__", "__deepcopy__")  # these repeat what another line set up
 
 
 class Site(NamedTuple):
@@ -35,7 +36,8 @@ def attribute_site(cls: type, name: str) -> Site:
                 return Site(code_location(function.__code__, module), module)
         sites = [
             Site(location(function.__code__.co_filename, line, module), module)
-            for member in list(members.values())
+            for key, member in list(members.items())
+            if type(key) is str and key not in _COPIERS
             for function in _functions(member)
             for module in [function_module(function)]
             for line in _lines(function.__code__, name)

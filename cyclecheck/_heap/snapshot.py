@@ -128,15 +128,14 @@ def snapshot(
     garbage: list[object],
     frame: FrameType | None = None,
     variables: Mapping[str, int] | None = None,
+    new: set[int] | None = None,
 ) -> Iterator[Cycle]:
-    """Yield the cycles in `garbage`. A running `frame` counts as holding `variables`, by id."""
-    if garbage:
+    """Yield the cycles in `garbage`, or only those with an object whose id is in `new`.
+
+    A running `frame` counts as holding `variables`, which are given by id.
+    """
+    if garbage and (new is None or not new.isdisjoint(map(id, garbage))):
         graph = _Garbage(garbage, frame if variables else None, variables or {})
         for members in graph.components:
-            yield Cycle(graph, members)
-
-
-def prepare(garbage: list[object]) -> None:
-    """Name garbage ahead of its collection, during which a new dictionary would resurrect it."""
-    for _ in snapshot(garbage):
-        pass
+            if new is None or not new.isdisjoint(map(id, map(graph.objects.__getitem__, members))):
+                yield Cycle(graph, members)

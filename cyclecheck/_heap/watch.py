@@ -110,33 +110,40 @@ class Watch:
         with MONITOR.lock:
             gc.disable()
             self._check_hook()
-            generation = OLDEST if self._whole_heap else self._reached
-            if generation < OLDEST:
-                self._see_cycles_through_old_objects(generation)
-            assert self._canary is not None
-            canary, self._canary = self._canary.abandon(), None
-            if not MONITOR.sweep(generation):
+            if self._whole_heap or not self._see_what_young_collections_miss():
+                self._sweep_with_canary(OLDEST)
+            elif self._reached < OLDEST:
+                self._sweep_with_canary(self._reached)
+            elif not MONITOR.sweep(1 if GENERATIONAL else 0):
                 self.blind(_BUSY)
-            elif canary() is not None:
-                self.blind(FROZEN)
-            if (survivor := canary()) is not None:
-                survivor.loop = None
             if self._block is not None:
                 garbage, closing = self._block.garbage(None if FREE_THREADED else self.new_ids())
-                self._report(snapshot(garbage, self._block.frame, closing), check_age=False)
+                self._report(snapshot(garbage, self._block.frame, closing))
             self.raise_swallowed()
+
+    def _sweep_with_canary(self, generation: int) -> None:
+        assert self._canary is not None
+        canary, self._canary = self._canary.abandon(), None
+        if not MONITOR.sweep(generation):
+            self.blind(_BUSY)
+        elif canary() is not None:
+            self.blind(FROZEN)
+        if (survivor := canary()) is not None:
+            survivor.loop = None
 
     def new_objects(self) -> list[object]:
         """Return the tracked objects made since `start`. Needs an interpreter with generations."""
         self._check_hook()
         objects = gc.get_objects(0)
-        if self._reached:
-            new = self.new_ids()
-            older = gc.get_objects(1) + (gc.get_objects(2) if self._reached == OLDEST else [])
-            objects += compress(older, map(new.__contains__, map(id, older)))
+        for generation in range(1, self._reached + 1):
+            objects += self._new_among(generation)
         if id(self._canary) not in map(id, objects):
             self.blind(FROZEN)
         return objects
+
+    def _new_among(self, generation: int) -> list[object]:
+        older = gc.get_objects(generation)
+        return list(compress(older, map(self.new_ids().__contains__, map(id, older))))
 
     def raise_swallowed(self) -> None:
         if self.error is not None:
@@ -186,7 +193,7 @@ class Watch:
 
     def see(self, garbage: list[object]) -> None:
         if self._sink is not None:
-            self._report(snapshot(garbage), check_age=not self._whole_heap)
+            self._report(snapshot(garbage, new=None if self._whole_heap else self.new_ids()))
 
     def blind(self, reason: str) -> None:
         if reason not in self.doubts:
@@ -197,11 +204,9 @@ class Watch:
         if self.on_import is not None:
             self.on_import(starting)
 
-    def _report(self, cycles: Iterable[Cycle], check_age: bool) -> None:
+    def _report(self, cycles: Iterable[Cycle]) -> None:
         assert self._sink is not None
         for cycle in cycles:
-            if check_age and self.new_ids().isdisjoint(cycle.ids):
-                continue
             imported = self._importing if FREE_THREADED else self.imported.issuperset(cycle.ids)
             self._sink(cycle, imported)
 
@@ -210,18 +215,25 @@ class Watch:
             self.blind(_UNHOOKED)
             MONITOR.install()
 
-    def _see_cycles_through_old_objects(self, generation: int) -> None:
-        """Find the cycles that join new objects to old ones, which no young collection frees."""
-        objects = young_objects(generation)
-        if len(objects) <= 1:  # only the canary
-            return
-        older = older_neighbours(objects)
+    def _see_what_young_collections_miss(self) -> bool:
+        """Find the cycles that join new objects to old ones, or that have grown old themselves.
+
+        They are left for the collector. Return False, having done nothing, if it has to be asked.
+        """
+        objects = young_objects(min(self._reached, 1))
+        older = self._new_among(OLDEST) if self._reached == OLDEST else []
+        if len(objects) + len(older) <= 1 and not self._reached:  # only the canary
+            return True
+        if self._reached == OLDEST and id(self._canary) not in map(id, older):
+            self.blind(FROZEN)
+        older += older_neighbours(objects + older)
         old = set(map(id, older))
         objects += older
         del older
-        keep_garbage(objects)
-        if old.isdisjoint(map(id, objects)):
-            return
-        # The sweep will show the rest: whatever no old object keeps alive.
-        self._noted.extend(map(id, gc.get_objects(0)))
-        self.see(reachable([obj for obj in objects if id(obj) in old], set(map(id, objects))))
+        if not keep_garbage(objects):
+            return False
+        if not old.isdisjoint(map(id, objects)):
+            # The sweep will show the rest: whatever no old object keeps alive.
+            self._noted.extend(map(id, gc.get_objects(0)))
+            self.see(reachable([obj for obj in objects if id(obj) in old], set(map(id, objects))))
+        return True

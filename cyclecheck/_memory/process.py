@@ -4,22 +4,12 @@ import os
 import sys
 from pathlib import Path
 
+import psutil
+
 _LINUX = sys.platform == "linux"
 
 
 def resident() -> int:
-    if _LINUX:  # read inside collections, where psutil is too slow and too late to import
-        try:
-            descriptor = os.open("/proc/self/statm", os.O_RDONLY)
-        except OSError:
-            pass
-        else:
-            try:
-                return int(os.read(descriptor, 256).split()[1]) * os.sysconf("SC_PAGE_SIZE")
-            finally:
-                os.close(descriptor)
-    import psutil
-
     return int(psutil.Process().memory_info().rss)
 
 
@@ -41,8 +31,6 @@ def _high_water_mark() -> int:
         status = Path("/proc/self/status").read_bytes()
         return int(status.partition(b"VmHWM:")[2].split()[0]) * 1024
     if sys.platform == "win32":
-        import psutil
-
         return int(psutil.Process().memory_info().peak_wset)
     import resource
 

@@ -137,7 +137,9 @@ class Auditor:
         shared = self._settings.common
         given = {"strict": shared.strict, "trace": shared.trace, **mark.kwargs}
         common = options.common(**{key: given[key] for key in _COMMON_OPTIONS if key in given})
-        check: Check = _MAKERS[name](replace(common, ignore=common.ignore + shared.ignore), **own)
+        check: Check = _MAKERS[name](
+            replace(common, ignore=common.ignore + shared.ignore, by_loop=True), **own
+        )
         return check
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -76,6 +76,9 @@ def read_settings(config: pytest.Config) -> Settings:
             strict=bool(get("strict")),
             trace=bool(get("trace")),
             packages=names("package"),
+            # A suite meets its loops in every combination. Taken one by one they make a short
+            # list, and a baseline that stays valid when one of them is fixed.
+            by_loop=True,
         ),
         folder=path("dir") or config.invocation_params.dir / default_folder(),
         outputs=tuple((found, f".{form}") for form in ("json", "html") if (found := path(form))),

@@ -33,9 +33,27 @@ def render(
 def listing(result: Result, charts: Mapping[str, str]) -> str:
     """Return every finding of a test run: the largest in full, and the rest in a few lines each."""
     findings = list(result.findings)
-    return _compose(
+    text = _compose(
         result, findings[:_IN_FULL], findings[_IN_FULL:], charts, MAX_LINES, False, True
     )
+    digest = _digest(findings)
+    return "\n".join([text, "", "The cuts, by the code to change:", *digest]) if digest else text
+
+
+def _digest(findings: list[Finding]) -> list[str]:
+    """Subclasses have fingerprints of their own and one line to fix. Say so where that shortens."""
+    places: dict[str, list[Finding]] = {}
+    for finding in findings:
+        cut = next((e for path in finding._detail.paths for e in path if e.cut and e.site), None)
+        place = f"{cut.name}, set at {cut.site}" if cut else phrases.cuts(finding)
+        places.setdefault(place or finding.fingerprint, []).append(finding)
+    if len(places) == len(findings):
+        return []
+    totals = sorted((-sum(f.bytes for f in group), place) for place, group in places.items())
+    return [
+        f"    {size(-total):>9}  {place} ({counted(len(places[place]), 'finding')})"
+        for total, place in totals
+    ]
 
 
 def _compose(
@@ -50,9 +68,8 @@ def _compose(
     lines = [_paint(f"cyclecheck: {phrases.headline(result)}", _BOLD, colour), *_notes(result)]
     for finding in full:
         lines += ["", _paint(phrases.title(finding), _BOLD, colour), ""]
-        lines += body(finding, _PATH_LINES if max_lines else None, colour)
-        if charts and finding.fingerprint in charts:
-            lines.append(f"    Chart: {charts[finding.fingerprint]}")
+        chart = (charts or {}).get(finding.fingerprint, "")
+        lines += body(finding, _PATH_LINES if max_lines else None, colour, chart)
     lines += [""] if brief else []
     for finding in brief:
         lines.append(_one_line(finding))
@@ -111,16 +128,16 @@ def _in_brief(finding: Finding) -> list[str]:
     return [*lines, f"    Tests: {phrases.tests(finding)}"]
 
 
-def body(finding: Finding, path_lines: int | None = None, colour: bool = False) -> list[str]:
+def body(finding: Finding, path_lines: int | None = None, colour: bool = False, chart: str = "") -> list[str]:
     """Return a finding's paths and the facts below them."""
     lines = paths(finding, path_lines, colour)
     rows = phrases.facts(finding)
     if finding._tests:
         rows.append(("Tests", phrases.tests(finding)))
-    indent = max([len(heading) for heading, _ in rows] + [5]) + 2
+    rows += [("Chart", chart)] * bool(chart)
     for heading, text in rows:
-        first = f"    {heading + ':':<{indent}}"
-        if heading in ("Path", "Tests"):  # these are for copying
+        first = f"    {heading + ':':<6} "
+        if heading in ("Path", "Tests", "Chart"):  # these are for copying
             lines.append(first + text)
         else:
             wrapped = textwrap.wrap(

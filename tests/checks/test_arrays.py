@@ -1,0 +1,151 @@
+"""assert_no_new_tensors with NumPy, which every interpreter has. tests/frameworks has the rest."""
+
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+from cyclecheck import LeakError, assert_no_new_tensors
+from tests.support import Node, fails, run_code
+
+HISTORY = []
+TABLE = {}
+STATE = Node()
+
+
+@pytest.fixture(autouse=True)
+def _forget():
+    yield
+    for holder in (HISTORY, TABLE, vars(STATE)):
+        holder.clear()
+
+
+def in_an_object_array(array):
+    STATE.old[0] = array
+
+
+@pytest.mark.parametrize(
+    ("keep", "path"),
+    [
+        (HISTORY.append, "HISTORY[0]"),
+        (lambda array: TABLE.update(last=array), "TABLE['last']"),
+        (lambda array: TABLE.update(last={"deep": (array,)}), "TABLE['last']['deep'][0]"),
+        (in_an_object_array, "STATE.old[0]"),
+        (lambda array: HISTORY.append(array.view(np.recarray)), "HISTORY[0]"),
+    ],
+)
+def test_a_leaked_array(keep, path, chart_folder):
+    STATE.old = np.empty(1, dtype=object)
+    error = fails(assert_no_new_tensors(lambda: keep(np.zeros((10, 100), "float32"))))
+    (finding,) = error.report.findings
+    assert (finding.kind, finding.count, finding.bytes) == ("retained", 1, 4000)
+    for words in ("Tensors not deallocated after test", path, "shape (10, 100), float32, on cpu"):
+        assert words in str(error)
+    assert f"Chart: {next(chart_folder.glob('*.svg'))}" in str(error)
+
+
+def test_a_view_holds_its_whole_storage_and_shared_storage_counts_once():
+    def body():
+        whole = np.zeros(1000)
+        HISTORY.extend([whole[:1], whole[1:2], np.frombuffer(bytes(2000), count=1)])
+
+    (finding,) = fails(assert_no_new_tensors(body)).report.findings
+    assert (finding.count, finding.bytes) == (3, 10_000)
+
+
+def test_temporaries_cycles_old_arrays_and_the_result_pass():
+    old = np.ones(3)
+
+    @assert_no_new_tensors
+    def body():
+        node = Node(array=old * 2, proxy=weakref.proxy(Node()))
+        node.me = node
+        HISTORY.append(old)
+        return {"result": old + 1}
+
+    assert body()["result"].sum() == 6
+
+
+def test_an_address_that_is_reused_does_not_hide_a_leak():
+    TABLE["old"] = np.zeros(3)
+
+    def body():
+        del TABLE["old"]
+        HISTORY.append(np.zeros(3))
+
+    assert fails(assert_no_new_tensors(body)).report.findings[0].count == 1
+
+
+def test_after_a_warm_up_a_replaced_array_is_no_leak():
+    def step(leak):
+        STATE.weights = np.zeros(3)
+        if leak:
+            HISTORY.append(np.zeros(3))
+
+    assert_no_new_tensors(step, warmup=2)(False)
+    (finding,) = fails(assert_no_new_tensors(step, warmup=1), True).report.findings
+    assert (finding.cuts, finding.count) == (("tests.checks.test_arrays.HISTORY",), 1)
+
+
+def test_in_a_with_block_its_own_variables_are_let_go():
+    with assert_no_new_tensors():
+        array = np.zeros(3)
+        node = Node(array=np.ones(3))
+        node.me = node
+    with pytest.raises(LeakError, match="HISTORY"), assert_no_new_tensors():
+        array = np.zeros(3)
+        HISTORY.append(array)
+
+
+def test_frameworks_ignore_and_trace():
+    def body():
+        HISTORY.extend(np.zeros(size) for size in range(6))
+
+    assert_no_new_tensors(body, frameworks=["torch"])()
+    assert_no_new_tensors(body, ignore=["*.HISTORY"])()
+    text = str(fails(assert_no_new_tensors(body, frameworks="numpy", trace=True)))
+    assert "at test_arrays.py:" in text
+    assert "3 more kinds" in " ".join(text.split())
+
+
+def test_the_arrays_of_a_first_import_are_set_aside(tmp_path, monkeypatch):
+    (tmp_path / "tables.py").write_text("import numpy\nCONSTANT = numpy.ones(3)\nLOG = []")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def body(leak):
+        sys.modules.pop("tables", None)
+        import tables
+
+        if leak:
+            tables.LOG.append(np.ones(3))
+
+    assert_no_new_tensors(body)(False)
+    report = fails(assert_no_new_tensors(body), True).report
+    assert ([f.cuts for f in report.findings], report.set_aside) == (
+        [("tables.LOG",)],
+        {"a first import": 1},
+    )
+    assert "tables.CONSTANT" in str(fails(assert_no_new_tensors(body, strict=True), False))
+    del sys.modules["tables"]
+
+
+@pytest.mark.parametrize("frameworks", [["pytorch"], [], [3]])
+def test_an_unknown_framework(frameworks):
+    with pytest.raises(ValueError, match="the known ones are tensorflow, torch, jax, numpy"):
+        assert_no_new_tensors(frameworks=frameworks)
+
+
+def test_no_framework_is_imported():
+    run_code("""
+        import sys, cyclecheck, cyclecheck.tf
+        cyclecheck.assert_no_new_tensors(lambda: None)()
+        cyclecheck.tf.assert_no_new_tensors(lambda: None)()
+        assert not {"numpy", "torch", "jax", "tensorflow"} & set(sys.modules)
+        try:
+            cyclecheck.tf.assert_no_new_pyobjects_executing_eagerly(lambda: None)()
+        except RuntimeError as error:
+            assert "import tensorflow" in str(error)
+        else:
+            raise SystemExit("passed without TensorFlow")
+    """)

@@ -1,0 +1,22 @@
+import gc
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def chart_folder(tmp_path, monkeypatch):
+    """Keep the charts of failures out of the checkout."""
+    monkeypatch.setenv("CYCLECHECK_DIR", str(tmp_path / "charts"))
+    return tmp_path / "charts"
+
+
+@pytest.fixture(params=["heap", "new"])
+def scope(request):
+    return request.param
+
+
+@pytest.fixture
+def gc_off():
+    gc.disable()
+    yield
+    gc.enable()

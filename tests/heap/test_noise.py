@@ -1,0 +1,204 @@
+import collections
+import dataclasses
+import enum
+import importlib
+import sys
+import typing
+from unittest import mock
+
+import pytest
+
+from cyclecheck import assert_no_garbage_created, find_cycles
+from tests.support import Job, Node, cuts, make_cycle
+
+
+class Service:
+    def fetch(self, key):
+        return key
+
+
+def plain_mock():
+    mock.Mock()
+
+
+def called_mock():
+    magic = mock.MagicMock()
+    magic(1).attribute[2].method(magic)
+    magic.assert_called_once_with(1)
+
+
+def async_mock():
+    mock.AsyncMock().method().close()
+
+
+def mock_of_a_builtin():
+    mock.create_autospec(bytearray)
+
+
+def patched():
+    with mock.patch.object(Service, "fetch") as fetch:
+        Service().fetch(1)
+
+
+def autospecced():
+    with mock.patch.object(Service, "fetch", autospec=True):
+        Service().fetch(1)
+
+
+def mock_that_recorded_its_owner():
+    node = Node(client=mock.Mock())
+    node.client.send(node)
+
+
+def raises_as():
+    with pytest.raises(ValueError, match="literal") as caught:
+        int("x")
+
+
+def local_classes():
+    class Plain:
+        def __init__(self):
+            super().__init__()
+
+    class Derived(Plain):
+        pass
+
+    class Colour(enum.Enum):
+        RED = 1
+
+    @dataclasses.dataclass(slots=True, frozen=True)
+    class Point:
+        x: int
+
+    class Row(typing.NamedTuple):
+        x: int
+
+    Derived(), Point(1), Row(1)
+
+
+def functional_classes():
+    collections.namedtuple("Pair", "a b")(1, 2)
+    enum.Enum("Size", "SMALL LARGE")
+    dataclasses.make_dataclass("Record", ["x"])
+    type("Bare", (), {})
+
+
+NOISE = {
+    plain_mock: "unittest.mock",
+    called_mock: "unittest.mock",
+    async_mock: "unittest.mock",
+    mock_of_a_builtin: "unittest.mock",
+    patched: "unittest.mock",
+    autospecced: "unittest.mock",
+    mock_that_recorded_its_owner: "unittest.mock",
+    raises_as: "pytest.raises(...) as e",
+    local_classes: "classes defined in the test",
+    functional_classes: "classes defined in the test",
+}
+
+
+@pytest.mark.parametrize("body", NOISE, ids=lambda body: body.__name__)
+def test_noise_is_set_aside_and_counted_unless_strict(body, scope):
+    report = find_cycles(body, scope=scope)
+    assert report.ok
+    assert report.set_aside[NOISE[body]] >= 1
+    assert f"from {NOISE[body]}" in str(report)
+    strict = find_cycles(body, scope=scope, strict=True)
+    assert not strict.ok
+    assert not strict.set_aside
+
+
+def test_a_real_cycle_attached_to_a_mock(scope):
+    def body():
+        node = Node(client=mock.Mock())
+        node.client.send(node)
+        node.me = node
+
+    assert cuts(find_cycles(body, scope=scope)) == ["Node.me"]
+
+
+def test_a_real_cycle_inside_pytest_raises(scope):
+    def fail(job):
+        job.run()
+        raise KeyError
+
+    def body():
+        with pytest.raises(KeyError) as caught:
+            fail(Job())
+
+    assert cuts(find_cycles(body, scope=scope)) == ["Job.err"]
+
+
+def test_a_real_cycle_in_an_instance_of_a_local_class(scope):
+    def body():
+        class Local:
+            pass
+
+        Local.kept = instance = Local()
+        instance.me = instance
+
+    (cut,) = cuts(find_cycles(body, scope=scope))
+    assert cut.endswith("Local.me")
+
+
+def test_pytest_raises_in_a_with_block(scope):
+    with assert_no_garbage_created(scope=scope):
+        with pytest.raises(ValueError, match="literal") as caught:
+            int("x")
+        assert caught.type is ValueError
+
+
+@pytest.fixture
+def messy_module(tmp_path, monkeypatch):
+    source = """
+import gc
+class Item: pass
+def make():
+    item = Item()
+    item.me = item
+    return item
+make()
+kept = make()
+gc.collect()
+del kept
+spare = [Item()]
+"""
+    (tmp_path / "messy_module.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield "messy_module"
+    sys.modules.pop("messy_module", None)
+
+
+def test_garbage_from_a_first_import(messy_module, scope):
+    report = find_cycles(lambda: __import__(messy_module), scope=scope)
+    assert report.ok
+    assert report.set_aside == {"a first import": 2}
+
+
+def test_strict_reports_a_first_import(messy_module, scope):
+    assert cuts(find_cycles(lambda: __import__(messy_module), scope=scope, strict=True)) == [
+        "Item.me"
+    ]
+
+
+def test_real_cycles_around_a_first_import(messy_module, scope):
+    def body():
+        make_cycle()
+        module = importlib.import_module(messy_module)
+        module.make()
+        item = module.spare.pop()
+        item.owner = Node(item=item)
+
+    report = find_cycles(body, scope=scope)
+    assert cuts(report) == ["Item.me", "Item.owner", "Node.me"]
+    assert [finding.count for finding in report.findings] == [1, 1, 1]
+
+
+def test_a_failed_import_passes_through_and_hides_nothing(scope):
+    def body():
+        for _ in range(3):
+            with pytest.raises(ModuleNotFoundError):
+                import no_such_module_anywhere  # noqa: F401
+            make_cycle()
+
+    assert find_cycles(body, scope=scope).findings[0].count == 3
