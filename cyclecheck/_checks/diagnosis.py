@@ -7,7 +7,7 @@ from cyclecheck._checks.growth import NATIVE_FIX, as_growth, explain_growth, typ
 from cyclecheck._checks.options import Common
 from cyclecheck._checks.run import Run
 from cyclecheck._checks.survivors import investigate, leak_result
-from cyclecheck._heap.census import Census, collect_fully
+from cyclecheck._heap.census import collect_fully, take_census
 from cyclecheck._heap.ledger import Ledger
 from cyclecheck._heap.tracing import traced_lines, tracing
 from cyclecheck._model.findings import Result
@@ -44,7 +44,7 @@ def diagnose(
         result = explain_growth(needed, ledger.first_marks, rules, run.vantage())
     in_python = sum(lines.values()) >= 0.2 * rate * extra
     if in_python and not grown:  # no new objects, so an old one is getting larger
-        swollen = Census.take().larger_than(max(growth[-1] // 4, 100_000))
+        swollen = take_census().larger_than(max(growth[-1] // 4, 100_000))
         result = leak_result(investigate(swollen, run.vantage(), rules), rules)
     facts = [("Rate", f"{size(rate)} a call")]
     if grown:

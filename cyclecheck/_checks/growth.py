@@ -9,7 +9,7 @@ from typing import Any
 from cyclecheck._checks.survivors import investigate, leak_result
 from cyclecheck._explain.fingerprints import fingerprint
 from cyclecheck._explain.rules import Rules
-from cyclecheck._heap.census import Census, among, our_objects
+from cyclecheck._heap.census import SCALARS, among, our_objects, take_census
 from cyclecheck._heap.holders import Holders
 from cyclecheck._heap.roots import Vantage
 from cyclecheck._introspect import dotted_name, is_a
@@ -36,7 +36,7 @@ def explain_growth(
     new, and `earlier` those that were there before the last run. Types in `also` may be holders.
     """
     ours = our_objects()
-    suspects = [obj for obj in Census.take().select({*needed, *also}, before) if obj is not ours]
+    suspects = [obj for obj in take_census().select({*needed, *also}, before) if obj is not ours]
     holders = investigate(suspects, replace(vantage, ours=ours), rules)
     _drop_weak_references(holders)
     names = {id(cls): dotted_name(cls) for cls in _classes(holders.objects.values())}
@@ -44,7 +44,9 @@ def explain_growth(
     tallies = []
     for group in holders.groups:
         tally = Counter(names[id(type(holders.objects[key]))] for key in group.members)
-        for name in [name for name in tally if excuse and excuse(group, name)]:
+        # io.StringIO, for one, keeps what is written to it in a list that it does not report.
+        buffered = SCALARS & tally.keys() if group.hidden else set()
+        for name in buffered | {name for name in tally if excuse and excuse(group, name)}:
             excused = True
             del tally[name]
         tallies.append((group, tally))

@@ -10,6 +10,7 @@ from cyclecheck._checks.forms import Decorator, F, apply
 from cyclecheck._checks.growth import explain_growth, types_text
 from cyclecheck._checks.options import Common, Ignore, OutputDir
 from cyclecheck._checks.run import Check, Run, Script
+from cyclecheck._heap.census import subclasses
 from cyclecheck._heap.ledger import Ledger
 from cyclecheck._heap.tracing import tracing
 from cyclecheck._introspect import dotted_name, is_a
@@ -46,7 +47,9 @@ def object_check(
                 yield from once(run, last=number == measured)
                 ledger.record(mark=number == measured - 1)
             run.doubts += ledger.doubts()
-            wanted = None if classes is None else _with_subclasses(classes)
+            wanted = (
+                None if classes is None else set(map(dotted_name, subclasses(classes).values()))
+            )
             grown = {
                 name: sum(steps)
                 for name, steps in ledger.changes().items()
@@ -76,16 +79,6 @@ def _classes(types: object) -> list[type]:
     if not entries:
         raise ValueError("types is empty, so nothing could fail; pass None for all types")
     return list(entries)  # type: ignore[arg-type]
-
-
-def _with_subclasses(classes: list[type]) -> set[str]:
-    found = {id(cls): cls for cls in classes}
-    pending = list(classes)
-    while pending:
-        fresh = [cls for cls in type.__subclasses__(pending.pop()) if id(cls) not in found]
-        found.update((id(cls), cls) for cls in fresh)
-        pending += fresh
-    return set(map(dotted_name, found.values()))
 
 
 @overload

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import sys
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Container, Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, MethodType
@@ -30,6 +30,7 @@ class Run:
     frame: FrameType | None = None  # of a `with` block
     shares_threads: bool = False  # checks in other threads are expected meanwhile
     returned: list[object] = field(default_factory=list)  # the last call's result, if it is kept
+    young: Container[int] = ()  # ids of the objects that the code made, where they are known
     result: Result = field(default_factory=Result)
     failed: bool = False
     doubts: list[str] = field(default_factory=list)
@@ -37,13 +38,13 @@ class Run:
     def vantage(self) -> Vantage:
         function = innermost(self.function)
         if function is None:
-            return Vantage(frame=self.frame, released=self.returned)
+            return Vantage(frame=self.frame, released=self.returned, new=self.young)
         args = self.args
         if type(self.function) is MethodType:
             args = (self.function.__self__, *args)
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
         arguments = {**dict(zip(names, args, strict=False)), **self.kwargs}
-        return Vantage(function, arguments, released=self.returned)
+        return Vantage(function, arguments, released=self.returned, new=self.young)
 
 
 #: A check's steps. It yields each time the code is to run, so that one script serves plain

@@ -14,7 +14,7 @@ from cyclecheck._checks.growth import NATIVE_FIX, as_growth, explain_growth, typ
 from cyclecheck._checks.options import Ignore, OutputDir
 from cyclecheck._checks.run import caller, failure, origin_of_frame, warn
 from cyclecheck._explain.rules import Rules
-from cyclecheck._heap.census import SCALARS, collect_fully
+from cyclecheck._heap.census import SCALARS
 from cyclecheck._heap.ledger import Ledger
 from cyclecheck._heap.roots import Vantage
 from cyclecheck._introspect import dotted_name, is_a
@@ -79,13 +79,14 @@ class MemoryChecker:
             raise RuntimeError("record_snapshot() must be called inside `with MemoryChecker():`")
         # Reading on the way in and on the way out leaves our own allocations outside the intervals.
         # The collection comes first, or garbage that holds native memory would look like a leak.
-        if collected := self._native is not False and len(self._ledger) > 0:
-            collect_fully()
-            if (arrived := native_heap.heap_in_use()) is not None:
-                self._heap.append(arrived - self._left_at[0])
-        self._ledger.record(collected=collected)
+        self._ledger.record(once_collected=self._arrive)
         if self._native is not False:
             self._left_at[0] = native_heap.heap_in_use() or 0
+
+    def _arrive(self) -> None:
+        reads = self._native is not False and len(self._ledger)
+        if reads and (arrived := native_heap.heap_in_use()) is not None:
+            self._heap.append(arrived - self._left_at[0])
 
     def report(self) -> Report:
         """Print the growth by type and interval, and return a report of what leaks."""

@@ -47,6 +47,7 @@ def tensor_check(
             survivors = tensors.survivors()
             watch.raise_swallowed()
         run.doubts += watch.doubts
+        run.young = tensors.young
         return survivors
 
     def script(run: Run) -> Script:

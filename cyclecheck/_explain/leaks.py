@@ -27,7 +27,7 @@ def explain_leak(survivors: Survivors, origin: Origin) -> Finding:
     else:
         route = _from_task(survivors.route)
         hops = route.hops()
-        cut = _holder(hops)
+        cut = _holder(hops[: survivors.old_steps] if route is survivors.route else hops)
         drawing.add(_numbered(route, 0), cut)
         fix = hints.for_leak(route)
         # One holder is one leak, however it is reached and whatever it holds.

@@ -69,21 +69,24 @@ class TensorFlow(Adapter):
             self.missing("Context._clear_caches", "tensors that it caches may show up as leaks")
 
     def eager_mode(self) -> contextlib.AbstractContextManager[object]:
+        return self._eager_mode() or contextlib.nullcontext()
+
+    def _eager_mode(self) -> contextlib.AbstractContextManager[object] | None:
         try:
-            mode: contextlib.AbstractContextManager[object]
-            mode = self.module.__internal__.eager_context.eager_mode()
+            return self.module.__internal__.eager_context.eager_mode()  # type: ignore[no-any-return]
         except AttributeError:
-            self.missing(
-                "tf.__internal__.eager_context.eager_mode", "tf.init_scope() stands in for it"
-            )
-            mode = self.module.init_scope()
-        return mode
+            api = "tf.__internal__.eager_context.eager_mode"
+            self.missing(api, "tests are not made eager, and eager ones get no fresh graph")
+            return None
 
     @contextlib.contextmanager
     def isolated(self) -> Iterator[None]:
         """Run in a fresh graph, so that what is added to its collections goes away with it."""
         tf = self.module
-        eager = tf.executing_eagerly()
+        mode = self._eager_mode() if tf.executing_eagerly() else contextlib.nullcontext()
+        if mode is None:
+            yield
+            return
         graph, outer = _graph_class(tf.Graph)(), tf.compat.v1.get_default_graph()
         if hasattr(outer, "_graph_key"):
             graph._graph_key = outer._graph_key
@@ -91,7 +94,7 @@ class TensorFlow(Adapter):
             self.missing("Graph._graph_key", "optimizers made outside the test may not work in it")
         if outer.seed is not None:
             graph.seed = outer.seed
-        with graph.as_default(), self.eager_mode() if eager else contextlib.nullcontext():
+        with graph.as_default(), mode:
             yield
 
     def registered(self) -> dict[str, int]:

@@ -2,11 +2,12 @@
 
 import gc
 import io
+import sys
 import threading
 from array import array
 from collections import Counter, deque
-from collections.abc import Container, Iterable
-from itertools import compress, filterfalse, repeat
+from collections.abc import Container, Iterable, Iterator
+from itertools import compress, filterfalse, islice, repeat
 from operator import is_, not_
 from types import CellType, FrameType, FunctionType, ModuleType
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from cyclecheck._model.shapes import package
 
 #: Values that come and go with the code's variables.
 SCALARS = frozenset({"int", "float", "complex", "str", "bool", "NoneType"})
+_CHUNK = 1000
 _GROWABLE = (list, dict, set, deque, bytearray, bytes, str, array, io.BytesIO)
 
 
@@ -67,15 +69,21 @@ def _is_record(obj: object) -> bool:
     return gc.is_tracked(obj) and not is_a(obj, (type, ModuleType, FunctionType, FrameType))
 
 
+def _untracked_referents(tracked: list[object]) -> Iterator[list[object]]:
+    """Yield them a few at a time, so that the next pass finds them in the processor's cache."""
+    for start in range(0, len(tracked), _CHUNK):
+        yield list(filterfalse(gc.is_tracked, gc.get_referents(*tracked[start : start + _CHUNK])))
+
+
 def _untracked(tracked: list[object], variables: list[object]) -> dict[int, object]:
-    level = list(filterfalse(gc.is_tracked, gc.get_referents(*tracked) + variables))
-    found = dict(zip(map(id, level), level, strict=True))
-    level = list(found.values())
-    while level:
-        targets = gc.get_referents(*level) + _array_contents(level)
-        fresh = dict(zip(map(id, targets), targets, strict=True))
-        level = [obj for key, obj in fresh.items() if key not in found and not gc.is_tracked(obj)]
-        found.update(zip(map(id, level), level, strict=True))
+    found: dict[int, object] = {}
+    for level in _untracked_referents([*tracked, variables]):
+        while level:
+            known = len(found)
+            found.update(zip(map(id, level), level, strict=True))
+            fresh = list(islice(reversed(found.values()), len(found) - known))
+            inner = gc.get_referents(*fresh) + _array_contents(fresh)
+            level = list(filterfalse(gc.is_tracked, inner))
     return found
 
 
@@ -87,23 +95,49 @@ def _array_contents(objects: list[object]) -> list[object]:
 def all_arrays() -> list[object]:
     """Return every NumPy array that a tracked object or a running function leads to."""
     tracked, variables = _tracked_and_variables()
+    (ndarray,) = _frameworks.NUMPY.tensor_types()
+    # Only instances of C types go untracked, so hashing their types runs nobody's code.
+    worth_a_look = {
+        tuple,
+        dict,
+        *(cls for cls in subclasses([ndarray]).values() if type(cls) is type),
+    }
     found = {id(each): each for each in _frameworks.arrays(tracked)}
-    level = list(filterfalse(gc.is_tracked, gc.get_referents(*tracked) + variables))
-    arrays = list(found.values())
-    seen: set[int] = set()
-    while level or arrays:
-        arrays += [each for each in _frameworks.arrays(level) if id(each) not in found]
-        found.update(zip(map(id, arrays), arrays, strict=True))
-        targets = gc.get_referents(*level) + _array_contents(arrays)
-        fresh = dict(zip(map(id, targets), targets, strict=True))
-        level, arrays = [obj for key, obj in fresh.items() if key not in seen], []
-        level = list(filterfalse(gc.is_tracked, level))
-        seen.update(fresh)
+    seen = set(found)
+    tracked += [variables, _array_contents(list(found.values()))]
+    for level in _untracked_referents(tracked):
+        while level := list(compress(level, map(worth_a_look.__contains__, map(type, level)))):
+            unique = dict(zip(map(id, level), level, strict=True))
+            fresh = [obj for key, obj in unique.items() if key not in seen]
+            seen.update(map(id, fresh))
+            arrays = [obj for obj in fresh if type(obj) is not tuple and type(obj) is not dict]
+            found.update(zip(map(id, arrays), arrays, strict=True))
+            inner = gc.get_referents(*fresh) + (_array_contents(arrays) if arrays else [])
+            level = list(filterfalse(gc.is_tracked, inner))
     return list(found.values())
+
+
+def tracked_counts() -> dict[str, int]:
+    """Count the objects that the collector tracks: a small part of the cost of a census."""
+    return dict(_count(_tracked_and_variables()[0]))
+
+
+def allocated_blocks() -> int:
+    """Return the blocks that Python has allocated, or 0 if its allocator does not say.
+
+    An object on a free list still has its block, so the lists are filled first.
+    """
+    spare: list[object] = [tuple([None] * size) for size in range(1, 21) for _ in range(2001)]
+    spare += [
+        (number + 0.5, number + 1000, number * 1j, [], {"key": None}) for number in range(200)
+    ]
+    del spare
+    return sys.getallocatedblocks()
 
 
 class Counts(NamedTuple):
     by_type: dict[str, int]
+    tracked: dict[str, int]
     loose: frozenset[str]  # the types of which some instances are not tracked
 
 
@@ -114,16 +148,12 @@ class Census:
         self._tracked = tracked
         self._untracked = list(_untracked(tracked, variables).values())
 
-    @classmethod
-    def take(cls, collected: bool = False) -> "Census":
-        if not collected:
-            collect_fully()
-        return cls(*_tracked_and_variables())  # made after the list, or it would be in it
-
     def counts(self) -> Counts:
-        by_type, loose = _count(self._tracked), _count(self._untracked)
-        by_type.update(loose)
-        return Counts(dict(by_type), frozenset(loose) | {"dict", "tuple"})
+        by_type = _count(self._tracked)
+        loose: Counter[str] = Counter()
+        for cls, number in Counter(map(type, self._untracked)).items():  # all are C types
+            loose[dotted_name(cls)] += number
+        return Counts(dict(by_type + loose), dict(by_type), frozenset(loose) | {"dict", "tuple"})
 
     def includes(self, tracked: object) -> bool:
         return any(map(is_, reversed(self._tracked), repeat(tracked)))
@@ -149,6 +179,12 @@ class Census:
         return list(fresh.values())
 
 
+def take_census(collected: bool = False) -> Census:
+    if not collected:
+        collect_fully()
+    return Census(*_tracked_and_variables())  # made after the list, or it would be in it
+
+
 def _marks(objects: list[object]) -> Iterable[int]:
     # With the class in it, a reused address seldom makes a new object pass for an old one.
     return map(hash, zip(map(id, objects), map(id, map(type, objects)), strict=True))
@@ -167,13 +203,31 @@ def _classes(objects: list[object]) -> dict[int, type]:
 
 def warm_up() -> None:
     """Counting fills the caches of some abstract classes. Do that before the first census."""
-    _count([None]).update(Counter())
+    _count([None])
 
 
 def _count(objects: list[object]) -> Counter[str]:
-    classes = list(map(type, objects))
-    by_id = Counter(map(id, classes))
+    # Hashing a class could run its metaclass's code, so classes are counted by id.
+    by_id = Counter(map(id, map(type, objects)))
     named: Counter[str] = Counter()
-    for key, cls in dict(zip(map(id, classes), classes, strict=True)).items():
+    for key, cls in _classes_by_id(objects, set(by_id)).items():
         named[dotted_name(cls)] += by_id[key]
     return named
+
+
+def _classes_by_id(objects: list[object], keys: set[int]) -> dict[int, type]:
+    """Find the classes among the subclasses of `object`, which are far fewer than `objects`."""
+    known = subclasses([object])
+    return {key: known[key] for key in keys} if keys <= known.keys() else _classes(objects)
+
+
+def subclasses(classes: list[type]) -> dict[int, type]:
+    """Return, by id, `classes` and all that inherit from them."""
+    found = {id(cls): cls for cls in classes}
+    pending = list(classes)
+    while pending:
+        for cls in type.__subclasses__(pending.pop()):
+            if id(cls) not in found:
+                found[id(cls)] = cls
+                pending.append(cls)
+    return found

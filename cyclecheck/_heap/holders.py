@@ -44,6 +44,8 @@ def find_holders(suspects: list[object], vantage: Vantage, judge: Judge) -> Hold
             seen = search.seen
         again: set[int] = set()
         for group in _Tree(search, pending).groups():
+            young = (number for number, key in enumerate(group.sources) if key in vantage.new)
+            group.survivors.old_steps = next(young, None)
             reason, noisy = group.objection(judge, blocked, deferred)
             if reason:
                 excused.update(dict.fromkeys(group.heads, reason))
@@ -76,7 +78,7 @@ def find_holders(suspects: list[object], vantage: Vantage, judge: Judge) -> Hold
 def _blame_keeper(survivors: Survivors, vantage: Vantage) -> bool:
     """Name a live GradientTape for hidden tensors. Return False if only released ones exist."""
     tensorflow = _frameworks.TENSORFLOW
-    if not survivors.route.start.module.startswith("tensorflow") or not tensorflow.is_imported():
+    if not survivors.route.end.module.startswith("tensorflow") or not tensorflow.is_imported():
         return True
     keepers = tensorflow.keepers(gc.get_objects())
     if not keepers:
@@ -190,6 +192,8 @@ class _Tree:
         ]
         hops = [(*hop, self._last_reference(chain[end])) for hop, _, end in steps]
         sources = [id(chain[start]) for _, start, _ in steps]
+        if root.name is not None:  # the first step leaves from a frame or a module
+            sources[0] = 0
         return _Group(Survivors(route), [], hops, sources, [])
 
     def _contents(self, head: object) -> list[object]:

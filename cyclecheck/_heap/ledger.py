@@ -1,9 +1,18 @@
 """A series of censuses, kept so that no census can see it."""
 
+import gc
 import marshal
 from array import array
+from collections.abc import Callable
 
-from cyclecheck._heap.census import Census, warm_up
+from cyclecheck._heap.census import (
+    Census,
+    allocated_blocks,
+    collect_fully,
+    take_census,
+    tracked_counts,
+    warm_up,
+)
 from cyclecheck._heap.doomed import Planted
 from cyclecheck._heap.watch import FROZEN
 
@@ -17,6 +26,7 @@ class Ledger:
         self._latest = bytearray()  # the last census's counts
         self._changes = bytearray()  # for each interval, the counts that changed
         self._ends = array("q")  # where each census's record ends in `_changes`
+        self._blocks = array("q", [0])  # allocated when the last record ended
         self._canary = Planted()
         self._frozen = False
         warm_up()
@@ -24,30 +34,50 @@ class Ledger:
     def __len__(self) -> int:
         return len(self._ends)
 
-    def record(self, mark: bool = False, collected: bool = False) -> None:
-        census = Census.take(collected)
-        counts, loose = census.counts()
+    def record(self, mark: bool = False, once_collected: Callable[[], None] | None = None) -> None:
+        """Add a census. If the heap is plainly as it was, that takes no full collection."""
+        gc.collect(1)
+        same_size = allocated_blocks() == self._blocks[0] > 0
+        if not same_size:
+            collect_fully()
+        if once_collected is not None:
+            once_collected()
+        if not (same_size and self._tracked_are_as_before()):
+            self._count(take_census(collected=not same_size), mark)
+        self._ends.append(len(self._changes))
+        gc.collect(1)
+        self._blocks[0] = allocated_blocks()
+
+    def _tracked_are_as_before(self) -> bool:
+        now, before = tracked_counts(), marshal.loads(self._latest)[1]
+        # A collection stops tracking a tuple or a dict that cannot be part of a cycle.
+        fewer = all(now.pop(name, 0) <= before.pop(name, 0) for name in ("tuple", "dict"))
+        return fewer and now == before
+
+    def _count(self, census: Census, mark: bool) -> None:
+        counts, tracked, loose = census.counts()
         self._frozen = self._frozen or not census.includes(self._canary)
         if not self._ends:
             self.first_marks.extend(census.marks())
         else:
             if mark:
                 self.later_marks.extend(census.marks())
-            previous, loose_before = marshal.loads(self._latest)
+            previous, _, loose_before = marshal.loads(self._latest)
             steps = {
                 name: counts.get(name, 0) - previous.get(name, 0) for name in counts | previous
             }
             self._changes += marshal.dumps({name: step for name, step in steps.items() if step})
             loose |= loose_before
-        self._latest[:] = marshal.dumps((counts, loose))
-        self._ends.append(len(self._changes))
+        self._latest[:] = marshal.dumps((counts, tracked, loose))
 
     def changes(self) -> dict[str, list[int]]:
         """Return, for each type whose count ever changed, its change in each interval."""
         spans = list(zip(self._ends, self._ends[1:], strict=False))
         changes: dict[str, list[int]] = {}
         for number, (start, end) in enumerate(spans):
-            for name, step in marshal.loads(self._changes[start:end]).items():
+            for name, step in (
+                marshal.loads(self._changes[start:end]) if end > start else {}
+            ).items():
                 if name not in changes:
                     changes[name] = [0] * len(spans)
                 changes[name][number] = step
@@ -55,7 +85,7 @@ class Ledger:
 
     def loose(self) -> frozenset[str]:
         """Return the types of which some instances are not tracked by the collector."""
-        return frozenset(marshal.loads(self._latest)[1])
+        return frozenset(marshal.loads(self._latest)[2])
 
     def doubts(self) -> list[str]:
         return [FROZEN] * self._frozen

@@ -54,6 +54,7 @@ class Vantage:
     frame: FrameType | None = None  # where a `with` block runs
     let_go: Container[str] = ()  # that frame's variables which count as released
     released: list[object] = field(default_factory=list)  # values that count as released
+    new: Container[int] = ()  # ids of objects made during the check
     ours: Container[int] = ()  # ids of our own objects, which no root is meant to reach
     # If given, the caller's own variables for a target are counted here, by id, and are no roots.
     discounted: Counter[int] | None = None

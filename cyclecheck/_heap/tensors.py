@@ -32,6 +32,7 @@ class NewTensors:
     def __init__(self, names: Sequence[str], watch: Watch) -> None:
         self._names = names
         self._watch = watch
+        self.young: set[int] = set()  # the ids of all new objects, if a tensor is among them
         self._old = self._listed()
         self._before_import: dict[int, Handle] = {}
         self._imported: dict[int, Handle] = {}
@@ -56,13 +57,15 @@ class NewTensors:
         """Return the new tensors: those that the code made, and those that an import made."""
         listed = _without(self._listed(), self._old)
         own = _without(listed, self._imported)
-        young = [] if FREE_THREADED else self._watch.new_objects()
+        young = self._watch.new_objects()
         recent = set(map(id, gc.get_objects(0))) if self._watch.imported else set()
         for adapter, tensor in _frameworks.tensors(young, self._names):
             if adapter.tracked:
                 listed[id(tensor)] = handle(tensor)
                 if id(tensor) not in self._watch.imported or id(tensor) in recent:
                     own[id(tensor)] = listed[id(tensor)]
+        if listed:
+            self.young = set(map(id, young))
         return list(own.values()), [each for key, each in listed.items() if key not in own]
 
 

@@ -132,8 +132,12 @@ class Watch:
             survivor.loop = None
 
     def new_objects(self) -> list[object]:
-        """Return the tracked objects made since `start`. Needs an interpreter with generations."""
+        """Return the tracked objects made since `start`, or none without generations."""
         self._check_hook()
+        if FREE_THREADED:
+            if id(self._canary) not in map(id, gc.get_objects()):
+                self.blind(FROZEN)
+            return []
         objects = gc.get_objects(0)
         for generation in range(1, self._reached + 1):
             objects += self._new_among(generation)

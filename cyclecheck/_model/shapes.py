@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-
 #: The name of the class of the TensorFlow graph that an isolated test runs in.
 FRESH_GRAPH = "IsolationGraph"
 
@@ -93,6 +92,7 @@ class Survivors:
     members: list[int] = field(default_factory=list)  # the ids of all the suspects in it
     objects: int = 0
     bytes: int = 0
+    old_steps: int | None = None  # how many steps leave from objects older than the check
     hidden: bool = False  # no root reaches them, and `route` starts at an unexplained reference
     onward: Route | None = None  # from the same start to an object that the collector cannot read
     closed: bool = False  # `onward` returns to its start

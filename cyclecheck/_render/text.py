@@ -128,7 +128,9 @@ def _in_brief(finding: Finding) -> list[str]:
     return [*lines, f"    Tests: {phrases.tests(finding)}"]
 
 
-def body(finding: Finding, path_lines: int | None = None, colour: bool = False, chart: str = "") -> list[str]:
+def body(
+    finding: Finding, path_lines: int | None = None, colour: bool = False, chart: str = ""
+) -> list[str]:
     """Return a finding's paths and the facts below them."""
     lines = paths(finding, path_lines, colour)
     rows = phrases.facts(finding)

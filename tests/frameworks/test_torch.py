@@ -1,0 +1,165 @@
+import sys
+import warnings
+
+import pytest
+import torch
+
+from cyclecheck import assert_no_new_tensors, find_cycles
+from tests.support import Node, cuts, fails
+
+HISTORY = []
+HOLDER = "tests.frameworks.test_torch.HISTORY"
+
+
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.Adam])
+@pytest.mark.parametrize("zero_first", [True, False])
+def test_a_training_step(optimizer, zero_first):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 1))
+    optimizer = optimizer(model.parameters())
+
+    def step(leak):
+        if zero_first:
+            optimizer.zero_grad()
+        loss = model(torch.ones(2, 3)).sum()
+        loss.backward()
+        optimizer.step()
+        if not zero_first:
+            optimizer.zero_grad()
+        if leak:
+            HISTORY.append(loss)
+
+    assert_no_new_tensors(step, warmup=1)(False)
+    error = fails(assert_no_new_tensors(step, warmup=1), True)
+    assert cuts(error.report) == [HOLDER]
+    assert "detach()" in str(error)
+
+
+CALLS = []
+
+
+class Watched(torch.Tensor):
+    @classmethod
+    def __torch_function__(cls, func, types, args=(), kwargs=None):
+        CALLS.append(func)
+        return super().__torch_function__(func, types, args, kwargs)
+
+
+def quietly(make):
+    with warnings.catch_warnings(action="ignore"):
+        return make()
+
+
+@pytest.mark.parametrize(
+    ("make", "size", "words"),
+    [
+        (lambda: torch.ones(250), 1000, "shape (250,), float32, on cpu"),
+        (lambda: torch.ones(250)[:1], 1000, "shape (1,)"),
+        (lambda: torch.ones(250).split(125), 1000, "(x2)"),
+        (lambda: torch.nn.Parameter(torch.ones(250)), 1000, "Parameter"),
+        (lambda: torch.ones(250, device="meta"), 0, "on meta"),
+        (lambda: torch.eye(2).to_sparse(), 40, "shape (2, 2)"),
+        (lambda: torch.eye(2).to_sparse_csr().clone(), 48, "shape (2, 2)"),
+        (lambda: torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]), 12, "shape nested"),
+        (lambda: torch.ones(250).as_subclass(Watched), 1000, "Watched"),
+    ],
+)
+def test_what_a_leak_holds(make, size, words):
+    def body():
+        HISTORY.append(quietly(make))
+        CALLS.clear()
+
+    error = fails(assert_no_new_tensors(body, warmup=1))
+    assert [(finding.cuts, finding.bytes) for finding in error.report.findings] == [
+        ((HOLDER,), size)
+    ]
+    assert words in " ".join(str(error).split())
+    assert CALLS == []
+
+
+def test_a_jagged_tensor():
+    def body():
+        HISTORY.append(
+            torch.nested.nested_tensor([torch.ones(1), torch.ones(2)], layout=torch.jagged)
+        )
+
+    assert "NestedTensor" in str(fails(assert_no_new_tensors(body, warmup=1)))
+
+
+def test_what_a_stored_loss_saved_for_backward_counts_with_it():
+    weight = torch.ones(1000, requires_grad=True)
+    error = fails(assert_no_new_tensors(lambda: HISTORY.append((weight * torch.ones(1000)).sum())))
+    assert [(finding.cuts, finding.bytes) for finding in error.report.findings] == [
+        ((HOLDER,), 4004)
+    ]
+
+
+class Remember(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
+def test_a_tensor_tied_to_its_own_grad_fn():
+    weight = torch.ones(3, requires_grad=True)
+
+    def body(tied):
+        output = Remember.apply(weight)
+        loss = output.sum()
+        output.grad_fn.result = loss if tied else loss.detach()
+
+    assert_no_new_tensors(body)(False)
+    error = fails(assert_no_new_tensors(body), True)
+    assert [finding.kind for finding in error.report.findings] == ["hidden"]
+    for words in (".grad_fn", "RememberBackward", ".result", "back to"):
+        assert words in str(error)
+
+
+def test_a_hook_that_holds_its_own_tensor():
+    weight = torch.ones(3, requires_grad=True)
+
+    def body():
+        output = weight * 2
+        output.grad_fn.register_hook(lambda *_: output)
+
+    error = fails(assert_no_new_tensors(body))
+    assert [finding.kind for finding in error.report.findings] == ["hidden"]
+    for words in ("closure output", ".grad_fn", "MulBackward0"):
+        assert words in str(error)
+
+
+def test_a_tensor_is_payload_of_a_cycle():
+    def body():
+        node = Node(batch=torch.ones(250_000))
+        node.me = node
+
+    assert "Node.batch, a torch.Tensor of 1.0 MB" in str(find_cycles(body))
+
+
+def test_isolation_restores_the_defaults():
+    @assert_no_new_tensors
+    def body():
+        torch.set_grad_enabled(False)
+        torch.set_default_dtype(torch.float64)
+        torch.set_default_device("meta")
+
+    body()
+    tensor = torch.ones(1)
+    assert (torch.is_grad_enabled(), tensor.dtype, tensor.device.type) == (
+        True,
+        torch.float32,
+        "cpu",
+    )
+    assert not torch.cuda.is_initialized()
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [("torch._C", "DisableTorchFunction"), ("torch", "_GLOBAL_DEVICE_CONTEXT")]
+)
+def test_a_private_api_that_is_gone_is_named(owner, name, monkeypatch):
+    monkeypatch.delattr(sys.modules[owner], name)
+    with pytest.warns(RuntimeWarning, match=name):
+        fails(assert_no_new_tensors(lambda: HISTORY.append(torch.ones(1)), frameworks="torch"))

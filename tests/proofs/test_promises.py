@@ -1,0 +1,463 @@
+"""The five promises, for each public check, with faults at each stage.
+
+The fourth, that inspection runs no user code, is in tests/heap/test_hostile.py.
+"""
+
+import contextlib
+import gc
+import os
+import pickle
+import signal
+import sys
+import threading
+import time
+import tracemalloc
+import warnings
+import weakref
+
+import numpy as np
+import pytest
+
+import cyclecheck
+from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
+from cyclecheck._explain import drawing
+from cyclecheck._heap import doomed, monitor, references
+from cyclecheck._render import text
+from tests.support import ROOT, Node, cuts, make_cycle, process_state, run_code
+
+KEPT = []
+
+
+@pytest.fixture(autouse=True)
+def _left_as_found():
+    """Promise 3, after every test here, from settings that no check would choose."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] + 1, *thresholds[1:])
+    gc.set_debug(gc.DEBUG_UNCOLLECTABLE)
+    gc.garbage.append("the user's own")
+    gc.callbacks.append(callback := lambda phase, info: None)
+    before = process_state()
+    yield
+    after = process_state()
+    KEPT.clear()
+    gc.set_debug(0)
+    gc.set_threshold(*thresholds)
+    gc.garbage.clear()
+    gc.callbacks.remove(callback)
+    assert after.pop("frozen") <= before.pop("frozen")  # frozen objects can die
+    del before["stderr"], after["stderr"]  # pytest swaps it; see test_stderr_is_put_back
+    assert after == before
+
+
+def garbage_block(body):
+    with assert_no_garbage_created(scope="new", trace=True):
+        body()
+
+
+def raise_findings(report):
+    if report.findings:
+        raise LeakError(str(report), report)
+
+
+def memory_checker(body):
+    with cyclecheck.MemoryChecker(native=False) as checker:
+        for _ in range(2):
+            checker.record_snapshot()
+            body()
+    checker.assert_no_new_python_objects()
+
+
+def freed(body):
+    node = Node()
+    with cyclecheck.assert_freed(node):
+        body()
+        if KEPT:
+            KEPT.append(node)
+        del node
+
+
+def alive(body):
+    body()
+    raise_findings(cyclecheck.why_alive(KEPT[0] if KEPT else Node()))
+
+
+CHECKS = {
+    "garbage": lambda body: assert_no_garbage_created(body)(),
+    "garbage block": garbage_block,
+    "find_cycles": lambda body: raise_findings(find_cycles(body, scope="new")),
+    "tensors": lambda body: cyclecheck.assert_no_new_tensors(body)(),
+    "objects": lambda body: cyclecheck.assert_no_new_objects(body, types=Node, warmup=0, runs=1)(),
+    "MemoryChecker": memory_checker,
+    "no_leak": lambda body: cyclecheck.assert_no_leak(body, 1, 4),
+    "assert_freed": freed,
+    "why_alive": alive,
+}
+
+
+@pytest.fixture(params=CHECKS)
+def check(request):
+    return CHECKS[request.param]
+
+
+def faulty():
+    """Fails every check."""
+    make_cycle()
+    KEPT.append(Node(array=np.ones(700_000), note="a secret value"))
+
+
+@contextlib.contextmanager
+def busy_thread():
+    stop = threading.Event()
+
+    def churn():
+        held = []
+        while not stop.is_set():
+            held = [[{"key": (number, [])}] for number in range(50)]
+            time.sleep(0)
+
+    thread = threading.Thread(target=churn)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_a_report_is_inert_and_shows_no_data(check):
+    with pytest.raises(LeakError) as caught:
+        check(faulty)
+    watcher, error = weakref.ref(KEPT[0]), caught.value.with_traceback(None)
+    del caught
+    KEPT.clear()
+    assert watcher() is None
+    assert pickle.loads(pickle.dumps(error)).report == error.report
+    for private in ("secret", "0x", str(ROOT)):
+        assert private not in str(error.report)
+
+
+@pytest.mark.parametrize(
+    "kind", [ValueError, KeyboardInterrupt, StopIteration, pytest.skip.Exception]
+)
+def test_the_codes_own_exception_passes_through(check, kind):
+    error = kind("mine")
+
+    def body():
+        make_cycle()
+        if check is CHECKS["garbage"]:
+            gc.disable()
+        raise error
+
+    with pytest.raises(kind) as caught:
+        check(body)
+    assert caught.value is error
+    assert error.__context__ is None
+
+
+STAGES = {
+    "capture": (references.Namer, "node"),
+    "explain": (drawing.Drawing, "number"),
+    "present": (text, "render"),
+}
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_fault_of_our_own_is_never_a_pass(check, stage, monkeypatch):
+    def fault(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(*STAGES[stage], fault)
+    with pytest.raises(MemoryError):
+        check(faulty)
+
+
+@pytest.mark.parametrize("name", ["garbage", "garbage block", "find_cycles", "tensors"])
+@pytest.mark.parametrize("stage", STAGES)
+def test_ctrl_c_in_our_own_code_arrives(name, stage, monkeypatch):
+    def interrupt(*_, **__):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGINT)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    monkeypatch.setattr(*STAGES[stage], interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            CHECKS[name](faulty)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def test_a_signal_during_a_collection_is_not_lost():
+    """Its handler runs in the first Python code that the collector calls, which is ours."""
+    run_code("""
+        import gc, signal, time, cyclecheck
+        heap = [[] for _ in range(200_000)]
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+
+        def body():
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            for _ in range(300):
+                gc.collect()
+
+        for delay in (0.001, 0.003, 0.007, 0.015, 0.021):
+            try:
+                cyclecheck.find_cycles(body)
+            except KeyboardInterrupt:
+                assert gc.callbacks == [] and gc.get_debug() == 0 and gc.isenabled()
+            else:
+                raise SystemExit("lost")
+    """)
+
+
+def test_inside_another_check_and_around_one(check, scope):
+    def nested():
+        assert cuts(find_cycles(make_cycle, scope=scope)) == ["Node.me"]
+        faulty()
+
+    def outer():
+        try:
+            check(nested)
+        except LeakError:
+            verdicts.append("failed")
+
+    verdicts = []
+    report = find_cycles(outer, scope=scope)
+    assert verdicts == ["failed"]
+    assert cuts(report) == ["Node.me"]  # and so no garbage of our own
+
+
+def test_beside_a_busy_thread(check):
+    with busy_thread(), pytest.raises(LeakError, match=r"KEPT|\.me"):
+        check(faulty)
+
+
+def test_in_a_forked_child(check):
+    children = []
+
+    def body():
+        if not children:
+            with warnings.catch_warnings(action="ignore"):
+                children.append(os.fork())
+        faulty()
+
+    parent, failed = os.getpid(), False
+    try:
+        check(body)
+    except LeakError:
+        failed = True
+    finally:
+        if os.getpid() != parent:
+            os._exit(0 if failed and monitor.MONITOR.watchers == [] else 1)
+    assert failed
+    assert os.waitpid(children[0], 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["garbage", "garbage block", "find_cycles", "tensors", "objects", "MemoryChecker"]
+)
+def test_freezing_is_no_quiet_pass(name):
+    try:
+        with pytest.warns(RuntimeWarning, match=r"gc\.freeze\(\)"):
+            CHECKS[name](gc.freeze)
+    finally:
+        gc.unfreeze()
+
+
+def test_objects_frozen_before_the_check_stay_frozen(scope):
+    gc.freeze()
+    try:
+        assert cuts(find_cycles(make_cycle, scope=scope)) == ["Node.me"]
+        assert gc.get_freeze_count() > 1000
+    finally:
+        gc.unfreeze()
+
+
+def test_removing_our_callback_is_no_quiet_pass(scope):
+    with pytest.warns(RuntimeWarning, match="gc.callbacks"):
+        report = find_cycles(gc.callbacks.pop, scope=scope)
+    assert "may have missed something" in str(report)
+
+
+def test_a_collector_that_lists_nothing_is_no_quiet_pass(monkeypatch):
+    monkeypatch.setattr(gc, "DEBUG_COLLECTABLE", 0)
+    with pytest.warns(RuntimeWarning, match="did not list its garbage"):
+        find_cycles(lambda: None)
+
+
+def test_checks_that_overlap_in_two_threads_warn(scope):
+    inside, release = threading.Event(), threading.Event()
+    other = threading.Thread(
+        target=lambda: find_cycles(lambda: (inside.set(), release.wait()), scope=scope)
+    )
+
+    def body():
+        other.start()
+        inside.wait()
+
+    with pytest.warns(RuntimeWarning, match="another thread") as caught:
+        find_cycles(body, scope=scope)
+        release.set()
+        other.join()
+    assert len(caught) == 2 or sys.flags.context_aware_warnings
+
+
+def test_a_check_inside_a_finalizer_says_that_it_cannot_see(scope, monkeypatch):
+    monkeypatch.setattr(monitor, "_PATIENCE", 0.01)
+
+    class Checks:
+        def __del__(self):
+            find_cycles(make_cycle, scope=scope)
+
+    with pytest.warns(RuntimeWarning, match="would not end"):
+        (items := [Checks()]).append(items)
+        del items
+        gc.collect()
+
+
+def test_it_waits_for_a_finalizer_in_another_thread(scope):
+    started = threading.Event()
+
+    class Slow:
+        def __del__(self):
+            started.set()
+            time.sleep(0.2)
+
+    def collect():
+        (items := [Slow()]).append(items)
+        del items
+        gc.collect()
+
+    thread = threading.Thread(target=collect)
+    thread.start()
+    started.wait()
+    assert cuts(find_cycles(make_cycle, scope=scope)) == ["Node.me"]
+    thread.join()
+
+
+class Noisy:
+    def __del__(self):
+        KEPT.append("finalized")
+        print("goodbye", file=sys.stderr)
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_the_codes_own_collection_frees_and_finalizes_once(old, scope, capsys):
+    def make():
+        noisy = Noisy()
+        noisy.me, noisy.array = noisy, np.ones(3)
+        return [noisy]
+
+    def body():
+        held = holder or make()
+        watchers = [weakref.ref(held[0]), weakref.ref(held[0].array)]
+        held.clear()
+        gc.collect()
+        assert [watcher() for watcher in watchers] == [None, None]
+
+    holder = make() if old else None
+    gc.collect()
+    find_cycles(body, scope=scope)
+    gc.collect()
+    assert (KEPT, capsys.readouterr().err) == (["finalized"], "goodbye\n")
+
+
+def test_the_codes_own_collection_returns_what_it_would(scope):
+    def body():
+        counts.append(gc.collect())
+        (items := []).append(items)
+        del items
+        counts.append(gc.collect())
+
+    counts = []
+    gc.collect()
+    find_cycles(body, scope=scope)
+    assert counts == [0, 1]
+
+
+def test_the_codes_own_saveall_saves(scope):
+    def body():
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        holder.clear()
+        gc.collect()
+        saved.extend(type(obj) for obj in gc.garbage[1:])
+        del gc.garbage[1:]
+
+    holder, saved = [Node()], []
+    holder[0].me = holder[0]
+    gc.collect()
+    find_cycles(body, scope=scope)
+    assert Node in saved
+    assert doomed.Planted not in saved
+
+
+def test_stderr_is_put_back(scope, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", None)
+    assert cuts(find_cycles(lambda: (make_cycle(), gc.collect()), scope=scope)) == ["Node.me"]
+    assert sys.stderr is None
+
+
+def test_the_users_tracing_and_unraisable_hook_go_on(monkeypatch):
+    class Raises:
+        def __del__(self):
+            raise ValueError
+
+    seen = []
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "unraisablehook", lambda event: seen.append(event.exc_type))
+        tracemalloc.start()
+        find_cycles(Raises, trace=True, scope="new")
+        assert (tracemalloc.is_tracing(), seen) == (True, [ValueError])
+        tracemalloc.stop()
+
+
+def test_memory_stays_bounded(scope):
+    output = run_code(f"""
+        import cyclecheck
+        class Item: pass
+        def body():
+            for _ in range(30_000):
+                item = Item()
+                item.me, item.payload = item, b"x" * 10_000
+        cyclecheck.find_cycles(lambda: None)
+        start = cyclecheck.get_memory_usage("host")
+        (finding,) = cyclecheck.find_cycles(body, scope={scope!r}).findings
+        print(finding.count, cyclecheck.get_memory_info("host")["peak"] - start)
+    """)
+    count, growth = map(int, output.split())
+    assert count == 30_000
+    assert growth < 250_000_000  # unfreed, they would take 300 MB
+
+
+def test_a_thousand_passing_checks_beside_a_busy_thread():
+    """No false alarm, and no growth of our own. CI runs it under coverage."""
+    run_code("""
+        import gc, sys, threading, warnings, cyclecheck
+        warnings.simplefilter("error")
+        sys.setswitchinterval(1e-4)
+        stop = []
+
+        def churn():
+            while not stop:
+                table = {number: [(number, [])] for number in range(50)}
+                moved = [table.pop(number) for number in range(50)]
+
+        def body():
+            return len([{"key": [number]} for number in range(20)])
+
+        def run(rounds):
+            thread = threading.Thread(target=churn)
+            thread.start()
+            try:
+                for number in range(rounds):
+                    cyclecheck.assert_no_garbage_created(body, scope="new" if number % 10 else "heap")()
+            finally:
+                stop.append(True)
+                thread.join()
+                stop.clear()
+            gc.collect()
+            return len(gc.get_objects())
+
+        before = run(20)
+        assert run(1000) - before < 20
+    """)

@@ -1,0 +1,182 @@
+import json
+import os
+import platform
+
+import pytest
+from markdown_it import MarkdownIt
+
+from cyclecheck import Report, _files, find_cycles
+from tests.render.hostile import NAMES, hostile_report
+from tests.support import ROOT, job_report
+
+SAMPLE = ROOT / "tests/samples/report-v1.json"
+TEXT_FORMATS = [".txt", ".json", ".dot", ".md", ".html"]
+
+
+def test_the_sample_of_each_version_opens_whole(tmp_path):
+    report = Report.load(SAMPLE)
+    assert sorted(finding.kind for finding in report.findings) == [
+        "cycle",
+        "growth",
+        "hidden",
+        "retained",
+    ]
+    report.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == SAMPLE.read_text()
+
+
+def test_the_documented_schema_has_every_field():
+    manual = (ROOT / "docs/formats.md").read_text()
+    pending = [json.loads(path.read_text()) for path in SAMPLE.parent.glob("*.json")]
+    for value in pending:
+        if isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            assert [key for key in value if f"`{key}`" not in manual] == []
+            pending += [item for key, item in value.items() if key not in ("versions", "set_aside")]
+
+
+@pytest.mark.parametrize("suffix", TEXT_FORMATS)
+def test_the_same_findings_give_the_same_bytes_and_short_plain_text(tmp_path, suffix):
+    first, second = tmp_path / f"first{suffix}", tmp_path / f"second{suffix}"
+    hostile_report().save(first)
+    hostile_report(range(len(NAMES))[::-1]).save(tmp_path / "saved.json")
+    Report.load(tmp_path / "saved.json").save(second)
+    assert first.read_bytes() == second.read_bytes()
+    text = first.read_text("utf-8")
+    assert len(text) < 150_000
+    assert text.replace("\n", "").replace("\t", "").isprintable()
+    assert str(ROOT) not in text
+
+
+def test_markdown(tmp_path):
+    job_report().save(tmp_path / "issue.md")
+    text = (tmp_path / "issue.md").read_text()
+    for words in (
+        "```text\ntests.support.Job\n",
+        "```mermaid\n",
+        "**Cut:** `Job.err`",
+        "**Fix:** a traceback",
+    ):
+        assert words in text
+    assert f"**Versions:** Python {platform.python_version()}" in text
+
+
+@pytest.mark.parametrize("name", ["graphviz", "_pytest", "markdown_it"])
+def test_markdown_has_the_version_of_the_owning_package(tmp_path, name, monkeypatch):
+    module = __import__(name)
+    version = module.__version__
+    if name == "graphviz":
+        monkeypatch.delattr(module, "__version__")  # so that it is looked up in the metadata
+    cls = type("Thing", (), {"__module__": name})
+    find_cycles(lambda: setattr(obj := cls(), "me", obj)).save(tmp_path / "issue.md")
+    assert f"{name} {version}" in (tmp_path / "issue.md").read_text().replace("\\", "")
+
+
+def test_names_stay_text_in_markdown(tmp_path):
+    hostile_report([*range(len(NAMES))] * 2).save(tmp_path / "issue.md")
+    tokens = (
+        MarkdownIt("commonmark").enable("strikethrough").parse((tmp_path / "issue.md").read_text())
+    )
+    inline = [child for token in tokens for child in token.children or ()]
+    assert {token.type for token in inline} <= {
+        "text",
+        "code_inline",
+        "strong_open",
+        "strong_close",
+    }
+    assert [token.info for token in tokens if token.type == "fence"] == ["text", "mermaid"] * len(
+        NAMES
+    )
+    assert "html_block" not in {token.type for token in tokens}
+    assert not [token for token in inline if token.type == "text" and "@user" in token.content]
+
+
+def test_markdown_fits_in_a_comment(tmp_path):
+    def body():
+        for cls in classes:
+            obj = cls()
+            obj.me = obj
+
+    classes = [type(f"Kind{n}", (), {}) for n in range(200)]
+    find_cycles(body).save(tmp_path / "issue.md")
+    text = (tmp_path / "issue.md").read_text()
+    assert len(text) < 65_536
+    assert "150 smaller findings left out" in text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_other_encodings_and_line_ends_read_the_same(tmp_path, encoding):
+    (tmp_path / "r.json").write_bytes(SAMPLE.read_text().replace("\n", "\r\n").encode(encoding))
+    assert Report.load(tmp_path / "r.json") == Report.load(SAMPLE)
+
+
+def changed(finding=None, **fields):
+    document = {**json.loads(SAMPLE.read_text()), **fields}
+    if finding:
+        document["findings"][0].update(finding)
+    return json.dumps(document).encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: b"", "empty"),
+        (lambda: SAMPLE.read_bytes()[:300], "truncated"),
+        (lambda: b"\xff\x00\xfe\x80\x81", "not text"),
+        (lambda: b"[]", "not a cyclecheck report"),
+        (lambda: b"[" * 100_000, "nested more than 16"),
+        (lambda: b'{"a": 1, "a": 2}', "appears twice"),
+        (lambda: b"1" * 5000, "too long"),
+        (lambda: changed(version=2), "newer"),
+        (lambda: changed(version="1"), "whole number"),
+        (lambda: changed(fingerprint_scheme=2), "newer scheme"),
+        (lambda: changed(findings={}), "findings must be a list"),
+        (
+            lambda: changed({"fingerprint": "../../x"}),
+            r"findings\[0\].fingerprint must be eight hex",
+        ),
+        (lambda: changed({"kind": "ghost"}), "one of cycle"),
+        (lambda: changed({"bytes": -1}), "bytes must be from 0"),
+        (lambda: changed({"nodes": []}), "source must be"),
+        (lambda: changed({"paths": [[]]}), "1 to 32 references"),
+        (lambda: changed({"series": [1]}), "as long as the series"),
+    ],
+)
+def test_a_bad_report_names_the_file_and_the_cause(tmp_path, content, cause):
+    (tmp_path / "r.json").write_bytes(content())
+    with pytest.raises(ValueError, match=f"cannot read .*r.json: .*{cause}"):
+        Report.load(tmp_path / "r.json")
+
+
+def test_a_report_past_the_stated_size(monkeypatch):
+    monkeypatch.setattr(_files, "MAX_BYTES", 100)
+    with pytest.raises(ValueError, match="larger than"):
+        Report.load(SAMPLE)
+
+
+def test_loaded_text_is_cleaned_too(tmp_path):
+    (tmp_path / "r.json").write_bytes(changed({"owner": "\x1b[2J\n\ud800" + "x" * 10**6}))
+    text = str(Report.load(tmp_path / "r.json"))
+    assert "\\x1b[2J\\n\\ud800" in text
+    assert len(text) < 10_000
+
+
+def test_saving_is_atomic_and_keeps_links_and_modes(tmp_path, monkeypatch):
+    real, link = tmp_path / "real.txt", tmp_path / "link.txt"
+    real.write_text("old")
+    real.chmod(0o600)
+    link.symlink_to(real)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(real), "replace", lambda *_: os.close(-1))
+        with pytest.raises(OSError, match="Bad file"):
+            job_report().save(link)
+    assert (real.read_text(), len(list(tmp_path.iterdir()))) == ("old", 2)
+    job_report().save(link)
+    assert (link.is_symlink(), real.stat().st_mode & 0o777, "Job" in real.read_text()) == (
+        True,
+        0o600,
+        True,
+    )
+    with pytest.raises(ValueError, match=r"use one of \.txt"):
+        job_report().save(tmp_path / "r.docx")
