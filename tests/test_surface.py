@@ -33,7 +33,7 @@ SHARED = "MemoryChecker assert_no_garbage_created assert_no_leak get_memory_info
 
 
 def public(obj):
-    return {name for name in dir(obj) if not name.startswith("_")}
+    return {name for name in dir(obj) if name[0].isalpha()}
 
 
 def spelled(function):

@@ -107,12 +107,15 @@ def all_arrays() -> list[object]:
     tracked += [variables, _array_contents(list(found.values()))]
     for level in _untracked_referents(tracked):
         while level := list(compress(level, map(worth_a_look.__contains__, map(type, level)))):
-            unique = dict(zip(map(id, level), level, strict=True))
-            fresh = [obj for key, obj in unique.items() if key not in seen]
-            seen.update(map(id, fresh))
-            arrays = [obj for obj in fresh if type(obj) is not tuple and type(obj) is not dict]
-            found.update(zip(map(id, arrays), arrays, strict=True))
-            inner = gc.get_referents(*fresh) + (_array_contents(arrays) if arrays else [])
+            fresh = dict(zip(map(id, level), level, strict=True))
+            for key in seen.intersection(fresh):
+                del fresh[key]
+            seen.update(fresh)
+            inner = gc.get_referents(*fresh.values())
+            if not set(map(type, level)) <= {tuple, dict}:
+                arrays = _frameworks.arrays(list(fresh.values()))
+                found.update(zip(map(id, arrays), arrays, strict=True))
+                inner += _array_contents(arrays)
             level = list(filterfalse(gc.is_tracked, inner))
     return list(found.values())
 
@@ -132,6 +135,7 @@ def allocated_blocks() -> int:
         (number + 0.5, number + 1000, number * 1j, [], {"key": None}) for number in range(200)
     ]
     del spare
+    running_frames()  # a census makes objects of the frames, so they must be in every reading
     return sys.getallocatedblocks()
 
 

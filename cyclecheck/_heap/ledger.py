@@ -42,14 +42,14 @@ class Ledger:
             collect_fully()
         if once_collected is not None:
             once_collected()
-        if not (same_size and self._tracked_are_as_before()):
+        if not (same_size and self._same_as_before(tracked_counts())):
             self._count(take_census(collected=not same_size), mark)
         self._ends.append(len(self._changes))
         gc.collect(1)
         self._blocks[0] = allocated_blocks()
 
-    def _tracked_are_as_before(self) -> bool:
-        now, before = tracked_counts(), marshal.loads(self._latest)[1]
+    def _same_as_before(self, now: dict[str, int]) -> bool:
+        before = marshal.loads(self._latest)[1]
         # A collection stops tracking a tuple or a dict that cannot be part of a cycle.
         fewer = all(now.pop(name, 0) <= before.pop(name, 0) for name in ("tuple", "dict"))
         return fewer and now == before

@@ -79,6 +79,7 @@ class Monitor:
         self._sweep: _Sweep | None = None
         self._collection: _Collection | None = None
         self._collecting_in: int | None = None
+        self._interrupted = False
         self._outer_hook = sys.unraisablehook
         self._callback = self._on_collection
         self._hook = self._on_unraisable
@@ -94,6 +95,7 @@ class Monitor:
         if self.watchers:
             return
         self._finish_collection()
+        self._interrupted = False
         imports.listen(None)
         if self._callback in gc.callbacks:
             gc.callbacks.remove(self._callback)
@@ -284,11 +286,17 @@ class Monitor:
         """Catch what was raised in our hook; a signal's handler can run before its first line."""
         traceback, error = event.exc_traceback, event.exc_value
         module = module_name(traceback.tb_frame.f_globals) if traceback else ""
-        if error is None or not module.startswith("cyclecheck._heap."):
+        ours = module.startswith("cyclecheck._heap.")
+        interrupt = isinstance(error, KeyboardInterrupt)
+        # One that we sent on may land in somebody else's callback, and is sent on again.
+        if error is None or not (ours or (interrupt and self._interrupted)):
             return self._outer_hook(event)
-        if not isinstance(error, KeyboardInterrupt):
+        if not interrupt:
             self._fail(error)
             return None
+        self._interrupted = True
+        for watcher in self.watchers:
+            watcher.blind("an interrupt struck during a collection")
         again = _Resignal()
         signum = getattr(error, "signum", signal.SIGINT)
         again.__del__ = functools.partial(_thread.interrupt_main, signum)  # type: ignore[attr-defined]

@@ -58,7 +58,7 @@ def from_command_line(config: pytest.Config, name: str) -> Any:
 def from_ini(config: pytest.Config, name: str) -> Any:
     try:
         return config.getini(setting(name))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, pytest.UsageError) as error:
         raise pytest.UsageError(
             f"cyclecheck: the setting {setting(name)} is wrong: {error}"
         ) from None

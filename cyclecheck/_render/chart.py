@@ -56,7 +56,7 @@ def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
         boxes[spare] = Box((*_wrap(payload.label), size(payload.bytes)), "payload")
         arrows[source, spare, name] = Arrow(source, spare, _wrap(name), "payload")
         spare += 1
-    if finding.kind != "cycle" and focus in boxes:
+    if finding.kind != "cycle" and focus in boxes and not any(map(phrases.is_loop, paths)):
         tensor = [text.split("; ")[0] for heading, text in detail.facts if heading == "Tensor"]
         extra = (
             *(line for text in tensor for line in _wrap(text)),

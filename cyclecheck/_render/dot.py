@@ -25,7 +25,7 @@ _ARROWS = {
         "penwidth": "2.5",
         "style": "dashed",
     },
-    "payload": {"color": "#6b7280", "fontcolor": "#4b5563", "arrowhead": "open"},
+    "payload": {"color": "#6b7280", "fontcolor": "#4b5563"},
     "unseen": {"color": "#6b7280", "style": "dotted", "penwidth": "1.5"},
 }
 
@@ -48,7 +48,9 @@ def result_source(result: Result) -> str:
     above: list[str] = []
     for number, finding in enumerate(findings[:_FINDINGS]):
         with graph.subgraph(name=f"cluster_{number}") as cluster:
-            cluster.attr(label=_label(chart.caption(finding)), color="#d1d5db", style="rounded")
+            cluster.attr(
+                label=_label(chart.caption(finding)), color="#d1d5db", style="rounded", margin="16"
+            )
             names = _draw(cluster, finding, f"f{number}n")
         for name in above:
             graph.edge(name, names[0], style="invis", weight="0")
@@ -72,10 +74,23 @@ def _draw(graph: graphviz.Digraph, finding: Finding, prefix: str) -> list[str]:
     for arrow in arrows:
         ends = [f"{prefix}{arrow.source}", f"{prefix}{arrow.target}"]
         label = _label(f"  {line}  " for line in arrow.lines)
-        if arrow.returns:  # laid out downwards like the rest, and drawn pointing up
-            graph.edge(*reversed(ends), label=label, dir="back", **_ARROWS[arrow.style])
+        style = _ARROWS[arrow.style]
+        if len(finding._detail.paths) == 1 and arrow.returns:  # up the right side
+            graph.edge(*ends, label=label, constraint="false", **style)
+        elif len(finding._detail.paths) == 1 and arrow.style == "payload":  # off to one side
+            with graph.subgraph() as row:
+                row.attr(rank="same")
+                row.edge(*reversed(ends), label=label, dir="back", **style)
+        elif arrow.returns:  # laid out downwards like the rest, and drawn pointing up
+            graph.edge(*reversed(ends), label=label, dir="back", **style)
         else:
-            graph.edge(*ends, label=label, weight="3", **_ARROWS[arrow.style])
+            graph.edge(*ends, label=label, weight="8", **style)
+    # Loops that share no object go one below the other, which keeps the picture narrow.
+    paths = [path for path in finding._detail.paths if path[0].source in boxes]
+    for number, path in enumerate(paths[1:], 1):
+        above = [edge.source for earlier in paths[:number] for edge in earlier]
+        if not {edge.source for edge in path} & set(above):
+            graph.edge(f"{prefix}{above[-1]}", f"{prefix}{path[0].source}", style="invis")
     return [f"{prefix}{number}" for number in boxes]
 
 
@@ -84,4 +99,5 @@ def _label(lines: Iterable[str]) -> str:
     safe = (
         line.replace("&", "&amp;").replace("\\", "\\\\").replace('"', "&quot;") for line in lines
     )
-    return str(graphviz.nohtml("\\n".join(safe)))
+    label: str = graphviz.nohtml("\\n".join(safe))
+    return label

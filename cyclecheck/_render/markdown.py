@@ -77,7 +77,9 @@ def _label(lines: tuple[str, ...]) -> str:
     """Spell as an entity every character that Mermaid, its Markdown or HTML gives a meaning."""
     special = r"[^\w ,.]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<=\d)\.(?= |$)|(?<=www)\."
     safe = (re.sub(special, lambda match: f"#{ord(match[0])};", line) for line in lines)
-    return '"' + ("<br>".join(safe).strip() or "#32;") + '"'
+    # It looks for $$maths$$ and fa:icons after decoding, so a zero-width space breaks those up.
+    label = re.sub(r"#36;(?=#36;)|#58;(?=fa)", r"\g<0>#8203;", "<br>".join(safe))
+    return f'"{label.strip() or "#32;"}"'
 
 
 def _longest_run(content: str) -> int:

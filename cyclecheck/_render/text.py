@@ -47,7 +47,7 @@ def _digest(findings: list[Finding]) -> list[str]:
         cut = next((e for path in finding._detail.paths for e in path if e.cut and e.site), None)
         place = f"{cut.name}, set at {cut.site}" if cut else phrases.cuts(finding)
         places.setdefault(place or finding.fingerprint, []).append(finding)
-    if len(places) == len(findings):
+    if len(places) == len(findings) or len(findings) <= _IN_FULL // 2:
         return []
     totals = sorted((-sum(f.bytes for f in group), place) for place, group in places.items())
     return [

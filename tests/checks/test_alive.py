@@ -133,7 +133,7 @@ def test_an_asyncio_task():
 
     async def main():
         watcher = weakref.ref(payload := Node())
-        asyncio.get_running_loop().create_task(worker(payload))  # noqa: RUF006
+        asyncio.get_running_loop().create_task(worker(payload))
         del payload
         await asyncio.sleep(0)
         return why_alive(watcher)

@@ -21,7 +21,9 @@ def test_own():
 
 
 def summary(result):
-    return result.stdout.str().partition("= cyclecheck =")[2].partition("\n=")[0]
+    return (
+        result.stdout.str().partition("= cyclecheck =")[2].partition("\n=")[0].strip("=\n") + "\n"
+    )
 
 
 def test_without_flags_nothing_changes_and_little_is_imported(suite):
@@ -37,7 +39,7 @@ def test_without_flags_nothing_changes_and_little_is_imported(suite):
     )
     result = suite.run("-W", "error", "--strict-markers")
     result.assert_outcomes(passed=6)
-    assert not summary(result)
+    assert not summary(result).strip()
     assert not (suite.path / ".cyclecheck").exists()
 
 

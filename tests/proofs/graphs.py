@@ -39,7 +39,6 @@ def pause(tag):
 
 
 def fail(tag, box):
-    """A generator, so that its frame has no f_back to the builder."""
     try:
         raise LookupError
     except LookupError as error:
@@ -55,7 +54,7 @@ def make(kind, tag):
     elif kind is dict:
         node = {"tag": tag}
     elif kind is fail:
-        (node,) = fail(tag, [None, None])
+        return [*fail(tag, [None, None])].pop()
     else:
         node = kind(tag)
         if kind is pause:
@@ -106,7 +105,10 @@ def build(kinds, edges, order):
         if wrapper == "method" and hasattr(value, "method"):
             value = value.method
         store(nodes[source], name, (value,) if wrapper == "tuple" else value)
-    return nodes, tags
+    try:
+        return nodes, tags
+    finally:  # an exception's frame leads back to this one, which must close no loop
+        made = nodes = tags = value = None
 
 
 def cut(nodes, name):
@@ -124,7 +126,7 @@ def cut(nodes, name):
         kind = types.FunctionType if match[1] == "closure" else types.GeneratorType
         slots, holders = match[2], [node for node in nodes if isinstance(node, kind)]
     else:
-        owner, slots = name.split(".")
+        owner, _, slots = name.partition(".")
         holders = [node for node in nodes if type(node).__name__ == owner]
         assert slots in ("a", "b"), name
     assert holders or match, name

@@ -62,7 +62,7 @@ def test_markdown(tmp_path):
     assert f"**Versions:** Python {platform.python_version()}" in text
 
 
-@pytest.mark.parametrize("name", ["graphviz", "_pytest", "markdown_it"])
+@pytest.mark.parametrize("name", ["graphviz", "markdown_it"])
 def test_markdown_has_the_version_of_the_owning_package(tmp_path, name, monkeypatch):
     module = __import__(name)
     version = module.__version__

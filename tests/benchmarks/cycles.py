@@ -1,0 +1,133 @@
+"""Finding and explaining cycles."""
+
+import gc
+import json
+import random
+import sys
+
+from cyclecheck import assert_no_garbage_created, find_cycles
+from tests.benchmarks.measure import Item, Row, child, cpu, peak_growth
+
+
+def small_body():
+    return len([{"key": [number]} for number in range(10)])
+
+
+def recipe(body):
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    body()
+    gc.collect()
+    gc.set_debug(0)
+    assert not gc.garbage
+
+
+def passing_check():
+    import numpy.testing
+
+    heap = [[] for _ in range(1_000_000)]
+    gc.collect()
+    plain = cpu(lambda: recipe(small_body), 7)
+    whole = cpu(assert_no_garbage_created(small_body), 7)
+    new = cpu(assert_no_garbage_created(small_body, scope="new"), 7, 200)
+    theirs = cpu(lambda: numpy.testing.assert_no_gc_cycles(small_body), 5)
+    yield Row(
+        'Passing check, 1M live containers, scope="new"',
+        new,
+        "DEBUG_SAVEALL recipe",
+        plain,
+        ">= 1000",
+    )
+    yield Row('The same, scope="heap"', whole, "DEBUG_SAVEALL recipe", plain, "<= 1.3")
+    yield Row('The same, scope="heap"', whole, "numpy assert_no_gc_cycles", theirs)
+
+
+def allocating_body():
+    def body():
+        return len([[] for _ in range(1_000_000)])
+
+    unchecked = cpu(body, 5)
+    for scope in ("heap", "new"):
+        checked = cpu(assert_no_garbage_created(body, scope=scope), 5)
+        yield Row(
+            f'Clean body that builds 1M containers, scope="{scope}"',
+            checked,
+            "unchecked",
+            unchecked,
+            "<= 1.5",
+        )
+
+
+def bounded_memory():
+    def body():
+        for _ in range(30_000):
+            item = Item()
+            item.me, item.payload = item, b"x" * 10_000
+
+    find_cycles(small_body)
+    yield Row(
+        "Peak growth, 30,000 cycles of 10 kB",
+        peak_growth(lambda: find_cycles(body)),
+        goal="< 100",
+        unit="MB",
+    )
+
+
+def ring(size):
+    items = [Item() for _ in range(size)]
+    for number, item in enumerate(items):
+        item.following = items[number - 1]
+
+
+def small_cycles(size):
+    items = [Item() for _ in range(size)]
+    for item in items:
+        item.me = item
+
+
+def dense_graph(size):
+    items, pick = [Item() for _ in range(size)], random.Random(0).choice
+    for item in items:
+        item.a, item.b, item.c, item.d = pick(items), pick(items), pick(items), pick(items)
+
+
+def against_refcycle():
+    import refcycle
+
+    def theirs():
+        refcycle.cycles_created_by(lambda: ring(100_000)).strongly_connected_components()
+        gc.collect()
+
+    ours = cpu(lambda: str(find_cycles(lambda: ring(100_000))))
+    yield Row("Find and explain a ring of 100,000", ours, "refcycle", cpu(theirs), ">= 3")
+
+
+def one_size(shape, size):
+    find_cycles(small_body)
+    seconds = []
+    growth = peak_growth(lambda: seconds.append(cpu(lambda: find_cycles(lambda: shape(size)), 1)))
+    print(json.dumps([seconds[0], growth]))
+
+
+def scaling():
+    for shape in (ring, small_cycles, dense_graph):
+        small, large = (
+            json.loads(
+                child(
+                    [
+                        sys.executable,
+                        "-c",
+                        f"from {__name__} import *; one_size({shape.__name__}, {size})",
+                    ]
+                )[1]
+            )
+            for size in (100_000, 1_000_000)
+        )
+        name = shape.__name__.replace("_", " ").capitalize()
+        yield Row(f"{name}, 1M objects: time", large[0], "100,000 objects", small[0], "<= 12")
+        yield Row(
+            f"{name}, 1M objects: memory", large[1], "100,000 objects", small[1], "<= 12", "MB"
+        )
+
+
+BENCHMARKS = [passing_check, allocating_body, bounded_memory, against_refcycle, scaling]
