@@ -17,7 +17,7 @@ __all__ = ["Finding", "LeakError", "Report"]
 class Report:
     """What a check found. It holds names and numbers, and no live object.
 
-    ``str(report)`` is at most 60 lines, largest finding first. In Jupyter a report shows its charts.
+    ``str(report)`` is at most 60 lines, largest finding first. In Jupyter it shows its charts.
     """
 
     __slots__ = ("_result",)

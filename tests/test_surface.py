@@ -10,7 +10,9 @@ from tests.support import ROOT, run_code
 
 COMMON = "ignore=(), strict=False, trace=False, output_dir=None"
 SIGNATURES = {
-    "assert_no_garbage_created": f"func=None, *, max_objects=0, scope='heap', isolate=False, warmup=0, {COMMON}",
+    "assert_no_garbage_created": (
+        f"func=None, *, max_objects=0, scope='heap', isolate=False, warmup=0, {COMMON}"
+    ),
     "assert_no_new_tensors": f"func=None, *, frameworks=None, isolate=True, warmup=0, {COMMON}",
     "assert_no_new_objects": f"func=None, *, types=None, warmup=2, runs=3, {COMMON}",
     "find_cycles": "func, *, scope='heap', warmup=0, ignore=(), strict=False, trace=False",
@@ -24,12 +26,17 @@ SIGNATURES = {
     "reset_memory_stats": "device, framework=None",
 }
 TENSORFLOW = {
-    "assert_no_new_tensors": f"func=None, *, frameworks=('tensorflow',), isolate=True, warmup=0, {COMMON}",
+    "assert_no_new_tensors": (
+        f"func=None, *, frameworks=('tensorflow',), isolate=True, warmup=0, {COMMON}"
+    ),
     "assert_no_new_pyobjects_executing_eagerly": "func=None, warmup_iters=2",
-    "run_in_graph_and_eager_modes": "func=None, config=None, use_gpu=True, assert_no_eager_garbage=False",
+    "run_in_graph_and_eager_modes": (
+        "func=None, config=None, use_gpu=True, assert_no_eager_garbage=False"
+    ),
     "memory_profiler_is_available": "",
 }
-SHARED = "MemoryChecker assert_no_garbage_created assert_no_leak get_memory_info get_memory_usage reset_memory_stats"
+SHARED = """MemoryChecker assert_no_garbage_created assert_no_leak
+    get_memory_info get_memory_usage reset_memory_stats"""
 
 
 def public(obj):

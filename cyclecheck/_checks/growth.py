@@ -29,11 +29,13 @@ def explain_growth(
     earlier: Iterable[int] | None = None,
     also: Iterable[str] = (),
     excuse: Excuse | None = None,
+    counted: Mapping[str, int] | None = None,
 ) -> Result:
     """Find who holds the new objects of the types in `needed`.
 
     `needed` says how many of each it takes to make a leak. `before` marks the objects that are not
     new, and `earlier` those that were there before the last run. Types in `also` may be holders.
+    `counted` has the growth at the last reading, since when more objects may have been made.
     """
     ours = our_objects()
     suspects = [obj for obj in take_census().select({*needed, *also}, before) if obj is not ours]
@@ -42,14 +44,17 @@ def explain_growth(
     names = {id(cls): dotted_name(cls) for cls in _classes(holders.objects.values())}
     excused = bool(holders.set_aside)
     tallies = []
+    unexcused = Counter(counted)
     for group in holders.groups:
         tally = Counter(names[id(type(holders.objects[key]))] for key in group.members)
         # io.StringIO, for one, keeps what is written to it in a list that it does not report.
         buffered = SCALARS & tally.keys() if group.hidden else set()
         for name in buffered | {name for name in tally if excuse and excuse(group, name)}:
             excused = True
-            del tally[name]
+            unexcused[name] -= tally.pop(name)
         tallies.append((group, tally))
+    if counted is not None:
+        needed = {name: least for name, least in needed.items() if unexcused[name] >= least}
     if earlier is not None:  # a value that each run replaces has no part that old
         lasting = among(list(holders.objects.values()), earlier)
         tallies = [pair for pair in tallies if not lasting.isdisjoint(pair[0].members)] or tallies

@@ -16,6 +16,7 @@ from cyclecheck._checks.forms import require_plain_function
 from cyclecheck._checks.options import OutputDir
 from cyclecheck._checks.run import Run, failure, origin_of, warn
 from cyclecheck._heap.census import collect_fully
+from cyclecheck._heap.interpreter import FREE_THREADED
 from cyclecheck._heap.tracing import tracing
 from cyclecheck._memory import native
 from cyclecheck._memory.process import resident
@@ -37,16 +38,25 @@ class _Reading(NamedTuple):
     resident: int
     heap: int
     blocks: int
+    traced: int
 
     @classmethod
     def take(cls) -> "_Reading":
         collect_fully()
         native.trim()
-        return cls(resident(), native.heap_in_use() or 0, sys.getallocatedblocks())
+        traces = tracemalloc.get_tracemalloc_memory()
+        return cls(
+            resident() - traces,
+            (native.heap_in_use() or 0) - traces,
+            sys.getallocatedblocks(),
+            tracemalloc.get_traced_memory()[0],
+        )
 
     def since(self, earlier: "_Reading") -> int:
         """Resident memory misses untouched pages; the C heap misses Python's small objects."""
-        return max(self.resident - earlier.resident, self.heap - earlier.heap)
+        return max(
+            self.resident - earlier.resident, self.heap - earlier.heap, self.traced - earlier.traced
+        )
 
 
 @dataclass
@@ -89,7 +99,8 @@ class _Loop:
 
     def _say(self, now: float, done: int) -> None:
         self._next_word, self._spoke = now + 0.5, True
-        line = f"{self.calls[-1] + done:,} calls in {now - self.started:.0f} s, {size(self.growth[-1])} so far"
+        calls, seconds = self.calls[-1] + done, now - self.started
+        line = f"{calls:,} calls in {seconds:.0f} s, {size(self.growth[-1])} so far"
         print(f"\rcyclecheck: {line}\x1b[K", end="", file=sys.stderr, flush=True)
 
     def close(self) -> None:
@@ -153,7 +164,9 @@ def assert_no_leak(
     with tensorflow.eager_mode() if tensorflow.is_imported() else contextlib.nullcontext():
         if calls != 1:
             f()
-        with contextlib.closing(_Loop(f, limit)) as loop:
+        # Without the GIL no Python object is on the C heap, and their allocator cannot be trimmed,
+        # so a leak could fill what is already resident. Only tracing sees that.
+        with tracing(FREE_THREADED), contextlib.closing(_Loop(f, limit)) as loop:
             if calls is None:
                 decided, increase = loop.adaptive(), loop.growth[-1]
             else:
@@ -163,7 +176,8 @@ def assert_no_leak(
         if decided and increase <= limit:
             return
         result = diagnose(f, run, common, loop.calls, loop.growth, loop.busy)
-    story = f"{size(increase)} in {calls or loop.calls[-1]:,} calls, against a threshold of {size(limit)}"
+    made = calls or loop.calls[-1]
+    story = f"{size(increase)} in {made:,} calls, against a threshold of {size(limit)}"
     if decided:
         raise failure(
             _told(result, f"Increase is too high: {story}."), output_dir, run.origin.qualname

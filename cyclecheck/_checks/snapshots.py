@@ -125,6 +125,7 @@ class MemoryChecker:
                 rules,
                 Vantage(),
                 also=allowed,
+                counted=excess,
                 # The untracked parts of an allowed object, such as its dict, come with it.
                 excuse=lambda group, name: (
                     name in loose
@@ -138,8 +139,8 @@ class MemoryChecker:
     def _changes(self) -> tuple[dict[str, list[int]], Rules]:
         if len(self._ledger) < 2:
             raise RuntimeError(
-                f"MemoryChecker needs at least two snapshots to compare, and has {len(self._ledger)}; "
-                "call record_snapshot() in each pass of the loop"
+                f"MemoryChecker needs at least two snapshots to compare, and has "
+                f"{len(self._ledger)}; call record_snapshot() in each pass of the loop"
             )
         return self._ledger.changes(), self._options.rules(self._origin)
 

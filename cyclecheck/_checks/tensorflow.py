@@ -19,7 +19,7 @@ from cyclecheck._introspect import is_a
 
 
 def memory_profiler_is_available() -> bool:
-    """Return True: psutil, which cyclecheck requires, does what TensorFlow needs that package for."""
+    """Return True: psutil, which cyclecheck requires, does that package's work."""
     return True
 
 

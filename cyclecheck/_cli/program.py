@@ -16,6 +16,9 @@ from types import FrameType, ModuleType
 # which would turn every function in it into garbage.
 _run_as_main: Callable[[str, bool], object] = vars(runpy)["_run_module_as_main"]
 
+# What the interpreter calls on its way out.
+_wait_for_threads: Callable[[], object] = getattr(threading, "_shutdown", lambda: None)
+
 
 class UsageError(Exception):
     """The command cannot go ahead. The message names the cause."""
@@ -48,7 +51,7 @@ def prepare(kind: str, words: Sequence[str]) -> Callable[[], object]:
     else:
         filename = os.path.abspath(target)
         if (finder := pkgutil.get_importer(filename)) is not None:  # a folder or a zip file
-            if finder.find_spec("__main__") is None:  # type: ignore[call-arg]
+            if finder.find_spec("__main__") is None:
                 raise UsageError(f"cannot run {target}: it has no __main__.py")
             _enter(main, list(words), filename)
             return lambda: _run_as_main("__main__", False)
@@ -103,9 +106,7 @@ def execute(program: Callable[[], object]) -> BaseException | None:
         failure = error if _show(error) else None
     if not isinstance(failure, KeyboardInterrupt):
         try:
-            getattr(
-                threading, "_shutdown", lambda: None
-            )()  # as the interpreter does on its way out
+            _wait_for_threads()
         except KeyboardInterrupt as error:
             return error
     try:

@@ -56,10 +56,10 @@ def _shorten(hops: Sequence[Hop], cut: int | None) -> list[tuple[int, int, int]]
         return [(number, number, 1) for number in range(total)]
     kinds = [(reference.key, target[1].key) for _, reference, target in hops]
     for period in range(2, _PERIOD + 1):
-        if total > _LONGEST and not total % period and kinds[period:] == kinds[:-period]:
-            if len(set(kinds[:period])) > 1 and not cut:
-                ends = [*range(period - 1), total - 1]
-                return [(number, end, total // period) for number, end in enumerate(ends)]
+        repeats = total > _LONGEST and not total % period and kinds[period:] == kinds[:-period]
+        if repeats and len(set(kinds[:period])) > 1 and not cut:
+            ends = [*range(period - 1), total - 1]
+            return [(number, end, total // period) for number, end in enumerate(ends)]
     starts = [n for n in range(total) if not n or n == cut or kinds[n] != kinds[n - 1]]
     runs = [(a, b - 1, b - a) for a, b in zip(starts, [*starts[1:], total], strict=True)]
     if len(runs) <= _LONGEST:

@@ -54,6 +54,13 @@ _RAISES = Rule(
 # Reporting a subtest, for one, runs pytest's own code inside the test.
 _PYTEST = Rule("pytest itself", lambda source, *_: _within(source.module, "_pytest", "pluggy"))
 
+# From Python 3.14 the namespace of a class body refers to itself, for the sake of its annotations.
+# That is the compiler's doing. The class is a cycle of its own, and is judged as such.
+_CLASS_BODIES = Rule(
+    "the namespaces of class bodies",
+    lambda _, name, __: name.name in ("closure __classdict__", "['__classdictcell__']"),
+)
+
 # Log records, warnings and clean-ups are kept until the test ends.
 _RUNNER_RECORDS = Rule(
     "the test runner's records",
@@ -95,7 +102,8 @@ class Rules:
         ignored = [Rule(reason, _ignorer(matches)) for reason, matches in self._patterns]
         # Every class is a cycle, through its own __mro__.
         classes = Rule("classes defined in the test", lambda _, __, t: _is_test_class(t, origin))
-        self._for_cycles = ignored + ([] if strict else [_MOCKS, _RAISES, _PYTEST, classes])
+        noise = [_MOCKS, _RAISES, _PYTEST, classes, _CLASS_BODIES]
+        self._for_cycles = ignored + ([] if strict else noise)
         self.for_leaks = ignored + ([] if strict else [_MOCKS, _RUNNER_RECORDS, _JAX_CACHES])
 
     def for_cycle(self, nodes: Iterable[Node]) -> list[Rule]:

@@ -39,7 +39,7 @@ class TensorFlow(Adapter):
             device = self.read(inner).device if is_a(inner, tf.Variable) else "?"
             return TensorInfo(shape_text(shape), str(dtype), device)
         text = "unknown" if shape.rank is None else shape_text(shape)
-        handle = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
+        handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
         if class_name(type(handle)) != "EagerTensor":
             return TensorInfo(text, dtype.name, "no device (in a graph)")
         device = handle.device.rpartition("device:")[2]
@@ -52,7 +52,7 @@ class TensorFlow(Adapter):
         return TensorInfo(text, dtype.name, device, ((key, math.prod(shape) * dtype.size),))
 
     def keepers(self, objects: list[object]) -> list[object]:
-        """Return the gradient tapes that still hold what they recorded, where nothing can see it."""
+        """Return the gradient tapes that still hold, unseen, what they recorded."""
         tape = self.module.GradientTape
         return [o for o in objects if is_a(o, tape) and instance_dict(o).get("_tape") is not None]
 

@@ -33,14 +33,18 @@ def collect_fully() -> None:
             break
 
 
-def _tracked_and_variables() -> tuple[list[object], list[object]]:
-    """Return the objects that the collector tracks, and the values of running functions."""
-    variables = [
+def _variables() -> list[object]:
+    """Return the values of the variables of running functions."""
+    return [
         value
         for thread, frame in running_frames()
         if is_function_frame(frame)
         for value in running_locals(frame, other_thread=thread != threading.get_ident()).values()
     ]
+
+
+def _tracked_and_variables() -> tuple[list[object], list[object]]:
+    variables = _variables()
     objects = gc.get_objects()
     if MONITOR.watchers:  # running checks keep records
         ours = set(map(id, reachable([*MONITOR.watchers], _is_record)))
@@ -94,26 +98,20 @@ def _array_contents(objects: list[object]) -> list[object]:
 
 def all_arrays() -> list[object]:
     """Return every NumPy array that a tracked object or a running function leads to."""
-    tracked, variables = _tracked_and_variables()
     (ndarray,) = _frameworks.NUMPY.tensor_types()
+    classes = subclasses([ndarray]).values()
     # Only instances of C types go untracked, so hashing their types runs nobody's code.
-    worth_a_look = {
-        tuple,
-        dict,
-        *(cls for cls in subclasses([ndarray]).values() if type(cls) is type),
-    }
-    found = {id(each): each for each in _frameworks.arrays(tracked)}
-    seen = set(found)
-    tracked += [variables, _array_contents(list(found.values()))]
-    for level in _untracked_referents(tracked):
-        while level := list(compress(level, map(worth_a_look.__contains__, map(type, level)))):
-            fresh = dict(zip(map(id, level), level, strict=True))
-            for key in seen.intersection(fresh):
-                del fresh[key]
-            seen.update(fresh)
-            inner = gc.get_referents(*fresh.values())
-            if not set(map(type, level)) <= {tuple, dict}:
-                arrays = _frameworks.arrays(list(fresh.values()))
+    containers = frozenset({tuple, dict})
+    worth_a_look = containers.union(cls for cls in classes if type(cls) is type).__contains__
+    variables, holders = _variables(), gc.get_objects()
+    found = {id(each): each for each in _frameworks.arrays(holders)}  # of Python subclasses
+    holders += [variables, _array_contents(list(found.values()))]
+    for level in _untracked_referents(holders):
+        while level := list(compress(level, map(worth_a_look, map(type, level)))):
+            level = list(dict(zip(map(id, level), level, strict=True)).values())
+            inner = gc.get_referents(*level)
+            if not containers.issuperset(map(type, level)):
+                arrays = [each for each in _frameworks.arrays(level) if id(each) not in found]
                 found.update(zip(map(id, arrays), arrays, strict=True))
                 inner += _array_contents(arrays)
             level = list(filterfalse(gc.is_tracked, inner))
@@ -230,7 +228,8 @@ def subclasses(classes: list[type]) -> dict[int, type]:
     found = {id(cls): cls for cls in classes}
     pending = list(classes)
     while pending:
-        for cls in type.__subclasses__(pending.pop()):
+        children: list[type] = type.__subclasses__(pending.pop())
+        for cls in children:
             if id(cls) not in found:
                 found[id(cls)] = cls
                 pending.append(cls)

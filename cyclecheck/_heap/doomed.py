@@ -47,11 +47,16 @@ class Planted:
 class _Stderr(threading.local):
     """The real stream, except for a thread that sets its own `write`."""
 
-    def __init__(self, stream: Any) -> None:
-        self.stream = stream
+    __slots__ = ("stream",)  # a slot is shared by all threads
+    stream: Any
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.stream, name)
+
+
+# Collections never overlap, so one is enough. Without the GIL, a thread-local is freed only by a
+# collection: with one for each, every collection of ours would find garbage.
+_STDERR = _Stderr()
 
 
 class Listing:
@@ -72,14 +77,16 @@ class Listing:
         self._heard = False
         self._error: BaseException | None = None
         self._flags = gc.get_debug()
-        self._stderr = _Stderr(sys.stderr)
+        self._stream = sys.stderr
+        if self._stream is not _STDERR:
+            _STDERR.stream = self._stream
         # Without the GIL the lines are written with every thread stopped, where no Python code may
         # run; there the collector holds the objects until after the callbacks.
         taker = self._taker()
         next(taker)
-        vars(self._stderr)["write"] = self._lines.append if FREE_THREADED else taker.send
+        vars(_STDERR)["write"] = self._lines.append if FREE_THREADED else taker.send
         self._planted: object = Planted().abandon(self._hand_over)
-        sys.stderr = self._stderr
+        sys.stderr = _STDERR
         gc.set_debug(self._flags | gc.DEBUG_COLLECTABLE)
 
     def _taker(self) -> Generator[None, str, None]:
@@ -96,8 +103,8 @@ class Listing:
 
     def _take(self, line: str) -> None:
         if not line.startswith(_PREFIX):
-            if self._stderr.stream is not None:
-                self._stderr.stream.write(line)
+            if _STDERR.stream is not None:
+                _STDERR.stream.write(line)
             return
         self._heard = True
         address = int(line[line.rindex(" ") : -2], 16)
@@ -138,10 +145,11 @@ class Listing:
                 clear(id(obj))
 
     def _unhook(self) -> None:
-        if vars(self._stderr).pop("write", None) is not None:
+        if vars(_STDERR).pop("write", None) is not None:
             gc.set_debug(self._flags)
-            if sys.stderr is self._stderr:
-                sys.stderr = self._stderr.stream
+            if sys.stderr is _STDERR:
+                sys.stderr = self._stream
+            _STDERR.stream = sys.__stderr__  # for a thread that took it for the stream meanwhile
 
     def close(self) -> bool:
         """Put everything back, and say whether the collector listed its garbage."""

@@ -145,8 +145,8 @@ class _Tree:
             # A parent can be missing if another thread changed the heap during the search.
             root = self._search.roots.get(id(top))
             if root is not None and id(top) not in self._search.released:
-                way = (root.start().key, root.name, self._namer.node(top))
-                pending.append((top, ways.setdefault(way, len(ways)), None))
+                start = (root.start().key, root.name, self._namer.node(top))
+                pending.append((top, ways.setdefault(start, len(ways)), None))
         for obj, way, names in pending:  # `names` is None unless `obj` is plumbing
             if names is None and id(obj) in self._suspects:
                 group = groups.get(way) or groups.setdefault(way, self._group(obj))

@@ -119,13 +119,13 @@ class Monitor:
         Return False if the collector would not run.
         """
         held: list[object] = []
-        for _ in range(_ROUNDS):
+        for rounds_left in reversed(range(_ROUNDS)):
             sweep = self._collect(generation, look=True)
             if not sweep.ran:
                 return False
             held += sweep.held
             sweep.held.clear()
-            if not sweep.found:
+            if not (sweep.found and rounds_left):
                 if not held:
                     break
                 held.clear()

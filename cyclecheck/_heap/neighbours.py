@@ -4,6 +4,7 @@ import gc
 from collections import deque
 from collections.abc import Callable, Container
 from types import FrameType, FunctionType, ModuleType
+from typing import Any
 
 from cyclecheck._heap.frames import GENERATORS
 
@@ -39,12 +40,12 @@ def older_neighbours(objects: list[object]) -> list[object]:
     return found
 
 
-def _is_wide(container: object) -> bool:
+def _is_wide(container: Any) -> bool:
     for base in _SIZED:
         if issubclass(type(container), base):
-            length: int = base.__len__(container)  # type: ignore[arg-type]
+            length: int = base.__len__(container)
             # A module's globals lead to the whole program too.
-            return length > _WIDE or (base is dict and dict.__contains__(container, "__spec__"))  # type: ignore[arg-type]
+            return length > _WIDE or (base is dict and dict.__contains__(container, "__spec__"))
     return False
 
 

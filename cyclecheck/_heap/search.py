@@ -98,9 +98,7 @@ class Search:
             if not self._missing:
                 return
             targets = self._expand(level)
-            if (
-                self._missing.intersection(map(id, targets)) == self._missing
-            ):  # the last level needs nothing else
+            if self._missing.intersection(map(id, targets)) == self._missing:  # the last level
                 targets = [obj for obj in targets if id(obj) in self._missing]
             fresh = dict(zip(map(id, targets), targets, strict=True))
             level = [obj for key, obj in fresh.items() if key not in seen]

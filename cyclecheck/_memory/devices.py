@@ -16,7 +16,7 @@ def get_memory_info(device: object, framework: str | None = None) -> dict[str, i
     Args:
         device: ``"host"`` for the resident memory of this process; a name as TensorFlow spells it
             (``"GPU:0"``) or as PyTorch does (``"cuda:0"``); or a framework's device object.
-        framework: ``"tensorflow"``, ``"torch"`` or ``"jax"``, to ask that one whatever the spelling.
+        framework: ``"tensorflow"``, ``"torch"`` or ``"jax"``, to ask it whatever the spelling.
 
     Raises:
         ValueError: The name is malformed, there is no such device, or it keeps no statistics.

@@ -182,7 +182,7 @@ def _checked(item: Any, checks: list[Check], audit: _Audit) -> Iterator[None]:
         audit.unchecked = f"{type(item).__name__} is not a test function"
         yield
         return
-    places = [(item, "obj")]
+    places: list[tuple[Any, str]] = [(item, "obj")]
     if hasattr(examples := getattr(item.obj, "hypothesis", None), "inner_test"):
         places = [(examples, "inner_test")]  # the body, without Hypothesis's engine around it
     elif is_async(item.obj) and hasattr(item.instance, "_asyncioRunner"):

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pytest
@@ -60,8 +61,8 @@ class Summary:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        partial, refusal = getattr(node, "workeroutput", {}).get(REPORT_KEY, (True, ""))
-        self.partial |= partial
+        narrowed, refusal = getattr(node, "workeroutput", {}).get(REPORT_KEY, (True, ""))
+        self.partial |= narrowed
         self._refusal = self._refusal or refusal
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -106,8 +107,7 @@ class Summary:
         )
         lines = [text.listing(result, charts), "", self._counts()]
         writes = [
-            (path, lambda p=path, s=form: formats.save(result, p, s))
-            for path, form in settings.outputs
+            (path, partial(formats.save, result, path, form)) for path, form in settings.outputs
         ]
         if settings.baseline and settings.enabled:
             whole = ended and self._selects_all() and self._baseline.view == settings.view()
@@ -121,7 +121,7 @@ class Summary:
                 ]
             if settings.update:
                 path, fresh = settings.baseline, replace(fresh, view=settings.view())
-                writes.append((path, lambda p=path: baseline.write(fresh, p)))
+                writes.append((path, partial(baseline.write, fresh, path)))
         for path, write in writes:
             try:
                 write()

@@ -109,7 +109,8 @@ def _plot(detail: Detail) -> str:
     low, high = min(0, *detail.series), max(1, *detail.series)
     first, last = min(detail.positions), max(detail.positions)
     points = " ".join(
-        f"{90 + 410 * (x - first) / max(last - first, 1):.1f},{160 - 140 * (y - low) / (high - low):.1f}"
+        f"{90 + 410 * (x - first) / max(last - first, 1):.1f},"
+        f"{160 - 140 * (y - low) / (high - low):.1f}"
         for x, y in zip(detail.positions, detail.series, strict=True)
     )
     top, bottom = (size(y) if detail.unit == "bytes" else f"{y:,}" for y in (high, low))

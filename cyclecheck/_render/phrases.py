@@ -59,7 +59,8 @@ def _holds(payload: Payload, finding: Finding) -> str:
     each = ""
     if finding.count > 1:
         each = ", in each" if payload.bytes * finding.count <= finding.bytes else ", in the largest"
-    return f"{payload.holder}{gap}{payload.name}, {article} {payload.label} of {size(payload.bytes)}{each}"
+    what = f"{article} {payload.label} of {size(payload.bytes)}"
+    return f"{payload.holder}{gap}{payload.name}, {what}{each}"
 
 
 def facts(finding: Finding) -> list[tuple[str, str]]:

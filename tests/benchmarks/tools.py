@@ -13,7 +13,7 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "cyclecheck", "-p", "no:ca
 
 
 def unchecked_and_checked(*arguments, repeats=3):
-    """Return (CPU time, output) of the cheapest run of each kind. They alternate, to share noise."""
+    """Return (CPU time, output) of the cheapest run of each kind. The runs alternate."""
     # Without Graphviz's time: charts go to a `dot` that draws nothing.
     Path("dot").write_text("#!/bin/sh\n")
     Path("dot").chmod(0o755)

@@ -109,7 +109,8 @@ def draw_diagrams(page, report, tmp_path):
     script = """async ([source, number]) => {
         const box = document.body.appendChild(document.createElement("span"));
         box.innerHTML = (await mermaid.render(`d${number}`, source)).svg;
-        return [...box.querySelectorAll(".nodeLabel, span.edgeLabel")].map(e => e.textContent).join("");
+        const labels = box.querySelectorAll(".nodeLabel, span.edgeLabel");
+        return [...labels].map(e => e.textContent).join("");
     }"""
     texts = [page.evaluate(script, [source, number]) for number, source in enumerate(sources)]
     page.screenshot(path=tmp_path / "mermaid.png", full_page=True)

@@ -42,7 +42,7 @@ def _forget():
 
 
 def path(report):
-    (finding,) = report.findings
+    assert len(report.findings) == 1
     return next(line for line in str(report).splitlines() if "Path:" in line).split(None, 1)[1]
 
 

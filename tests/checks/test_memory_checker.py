@@ -18,6 +18,14 @@ class TestInstances(SnapshotRules):
     allocate, type_name = Node, "tests.support.Node"
 
 
+def test_what_is_made_after_the_last_snapshot_does_not_count():
+    kept = []
+    checker = snapshots(2, lambda number: number and kept.append(Node(settings={})))
+    later = [{}, {}]
+    checker.assert_no_new_python_objects(threshold={Node: 1})
+    assert len(later) == 2
+
+
 class TestUntrackedObjects(SnapshotRules):
     allocate, type_name = object, "builtins.object"
 

@@ -32,7 +32,8 @@ def test_the_whole_message():
         "      local self      -> back to tests.support.Job",
         "",
         "    Holds: Job.payload, a bytearray of 10.1 kB, in each",
-        "    Fix:   a traceback holds the frame that caught the exception. Keep err.with_traceback(None),",
+        "    Fix:   a traceback holds the frame that caught the exception. "
+        "Keep err.with_traceback(None),",
         "           or clear .err when you are done with it.",
     ]
     assert (finding.kind, finding.owner, finding.count) == ("cycle", "tests", 200)

@@ -34,8 +34,13 @@ def test_tensorflows_cpu_allocator():
     code = """
         import tensorflow as tf
         from tests.frameworks.test_device_memory import check_the_peak
-        names = ["CPU:0", "/job:localhost/replica:0/task:0/device:CPU:0", tf.DeviceSpec.from_string("CPU:0")]
-        for device in names + tf.config.list_logical_devices("CPU") + tf.config.list_physical_devices("CPU"):
+        for device in [
+            "CPU:0",
+            "/job:localhost/replica:0/task:0/device:CPU:0",
+            tf.DeviceSpec.from_string("CPU:0"),
+            *tf.config.list_logical_devices("CPU"),
+            *tf.config.list_physical_devices("CPU"),
+        ]:
             check_the_peak(device, lambda: tf.ones((1024, 1024)))
     """
     run_code(code, cwd=ROOT, env={"TF_CPU_ALLOCATOR_USE_BFC": "true"})

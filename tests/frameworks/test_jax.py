@@ -59,7 +59,7 @@ def deleted():
     ],
 )
 def test_what_a_leak_holds(make, size, words):
-    error = fails(assert_no_new_tensors(lambda: HISTORY.append(make()), warmup=1))
+    error = fails(assert_no_new_tensors(lambda: HISTORY.append(make()), frameworks="jax", warmup=1))
     assert [(finding.cuts, finding.bytes) for finding in error.report.findings] == [
         ((HOLDER,), size)
     ]

@@ -80,19 +80,19 @@ def second_order():
 
 
 @pytest.mark.parametrize(
-    ("function", "arguments"),
+    ("function", "arguments", "twin_arguments"),
     [
-        (variable, (10_000,)),
-        (forward, ()),
-        (forward_and_backward, ()),
-        (fresh_function, (1000, 30)),
-        (second_order, (300, 50)),
+        (variable, (10_000,), (2000, 5)),
+        (forward, (), ()),
+        (forward_and_backward, (), ()),
+        (fresh_function, (1000, 30), (200, 6)),
+        (second_order, (300, 50), (30, 5)),
     ],
 )
-def test_the_classic_regressions(function, arguments):
+def test_the_classic_regressions(function, arguments, twin_arguments):
     with tf.Graph().as_default():  # the calls are eager all the same
         assert_no_leak(function, *arguments)
-    error = fails(assert_no_leak, lambda: HISTORY.append(function()), *arguments)
+    error = fails(assert_no_leak, lambda: HISTORY.append(function()), *twin_arguments)
     assert "Increase is too high" in str(error)
     assert "test_loops.HISTORY[" in str(error)
 

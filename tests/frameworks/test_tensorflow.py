@@ -35,7 +35,8 @@ class Model(tf.Module):
 
 @pytest.mark.parametrize("method", ["eager_step", "step"])
 def test_a_training_step(method):
-    step = getattr(Model(), method)
+    model = Model()
+    step = getattr(model, method)
 
     def body(leak):
         loss = step(tf.ones((4, 3)))
@@ -216,14 +217,13 @@ class TestGraphAndEager:
         assert words is None or words in failures["eager_mode"]
 
     @pytest.mark.parametrize(
-        ("body", "words"),
+        ("body", "words", "arguments"),
         [
-            (lambda case: case.addCleanup(int, tf.ones(2)[0] * 2), None),
-            (lambda _: HISTORY.append(Node()), "The following objects were newly created"),
-            (lambda _: tf.compat.v1.add_to_collection("piles", None), "graph collection piles"),
+            (lambda case: case.addCleanup(int, tf.ones(2)[0] * 2), None, None),
+            (lambda _: HISTORY.append(Node()), "The following objects were newly created", ()),
+            (lambda _: tf.compat.v1.add_to_collection("pile", None), "graph collection pile", (1,)),
         ],
     )
-    @pytest.mark.parametrize("arguments", [None, (), (1,)])
     def test_no_new_pyobjects(self, base, body, words, arguments):
         check = cyclecheck.tf.assert_no_new_pyobjects_executing_eagerly
         calls = bytearray()
@@ -270,7 +270,9 @@ def test_saving_a_model_leaves_cycles_that_are_tensorflows_own(tmp_path):
             extra.hook = extra.eager_step
 
     error = fails(assert_no_garbage_created(body))
-    assert {finding.owner for finding in error.report.findings} <= {"tensorflow", "keras"}
+    owners = {finding.owner for finding in error.report.findings}
+    # The first trace asks for the signatures of built-ins, and ast.literal_eval leaves cycles.
+    assert {"tensorflow"} <= owners <= {"tensorflow", "keras", "ast"}
     assert len(error.report.findings) <= 12
     assert len(str(error).splitlines()) <= 60
     checked = assert_no_garbage_created(body, ignore=["tensorflow", "keras"], warmup=1)

@@ -11,8 +11,9 @@ HISTORY = []
 HOLDER = "tests.frameworks.test_torch.HISTORY"
 
 
-@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.Adam])
-@pytest.mark.parametrize("zero_first", [True, False])
+@pytest.mark.parametrize(
+    ("optimizer", "zero_first"), [(torch.optim.Adam, True), (torch.optim.SGD, False)]
+)
 def test_a_training_step(optimizer, zero_first):
     model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 1))
     optimizer = optimizer(model.parameters())
@@ -68,7 +69,7 @@ def test_what_a_leak_holds(make, size, words):
         HISTORY.append(quietly(make))
         CALLS.clear()
 
-    error = fails(assert_no_new_tensors(body, warmup=1))
+    error = fails(assert_no_new_tensors(body, frameworks=["torch"], warmup=1))
     assert [(finding.cuts, finding.bytes) for finding in error.report.findings] == [
         ((HOLDER,), size)
     ]

@@ -272,6 +272,13 @@ def test_garbage_from_before_a_nested_check_is_the_outer_ones(inner, scope):
     assert reports[0].ok
 
 
+def test_a_clean_check_takes_one_full_collection_at_each_end():
+    for _ in range(20):  # until the interpreter has specialised our code
+        before = sum(stats["collections"] for stats in gc.get_stats())
+        find_cycles(lambda: None)
+    assert sum(stats["collections"] for stats in gc.get_stats()) - before == 2
+
+
 class MakesGarbage:
     def __del__(self):
         self.me = None

@@ -108,6 +108,24 @@ def test_noise_is_set_aside_and_counted_unless_strict(body, scope):
     assert not strict.set_aside
 
 
+def make_annotated_class():
+    class Row(typing.NamedTuple):
+        x: int
+
+    class Plain:
+        x: int
+
+        def method(self) -> int:
+            return 1
+
+
+def test_annotations_add_no_cut_to_a_class_that_library_code_makes(scope):
+    assert cuts(find_cycles(lambda: make_annotated_class(), scope=scope)) == [
+        "class make_annotated_class.<locals>.Plain",
+        "class make_annotated_class.<locals>.Row",
+    ]
+
+
 def test_a_real_cycle_attached_to_a_mock(scope):
     def body():
         node = Node(client=mock.Mock())

@@ -6,13 +6,21 @@ from tests.support import run_code
 
 def test_the_host_peak_rises_stays_and_resets():
     run_code("""
+        import mmap
         from cyclecheck import get_memory_info, get_memory_usage, reset_memory_stats
         MB = 2**20
+
+        def touched():
+            pages = mmap.mmap(-1, 5 * MB)
+            for _ in range(5 * 256):
+                pages.write(b"x" * 4096)
+            return pages
+
         reset_memory_stats("host")
         readings = [get_memory_info("host")]
-        first = b"x" * (5 * MB)
+        first = touched()
         readings.append(get_memory_info("host"))
-        second = b"x" * (5 * MB)
+        second = touched()
         del first, second
         readings.append(get_memory_info("host"))
         peaks = [reading["peak"] for reading in readings]

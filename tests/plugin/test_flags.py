@@ -32,8 +32,9 @@ def test_without_flags_nothing_changes_and_little_is_imported(suite):
         test_b="""
         import gc, sys
         def test_imports():
-            ours = {name for name in sys.modules if name.startswith(("cyclecheck.", "psutil", "graphviz"))}
-            assert ours == {"cyclecheck._pytest", "cyclecheck._pytest.plugin", "cyclecheck._pytest.flags"}
+            prefixes = ("cyclecheck.", "psutil", "graphviz")
+            ours = {name for name in sys.modules if name.startswith(prefixes)}
+            assert ours == {"cyclecheck._pytest" + name for name in ("", ".plugin", ".flags")}
             assert gc.callbacks == []
         """,
     )

@@ -450,7 +450,8 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
             thread.start()
             try:
                 for number in range(rounds):
-                    cyclecheck.assert_no_garbage_created(body, scope="new" if number % 10 else "heap")()
+                    scope = "new" if number % 10 else "heap"
+                    cyclecheck.assert_no_garbage_created(body, scope=scope)()
             finally:
                 stop.append(True)
                 thread.join()
