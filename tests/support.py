@@ -48,6 +48,11 @@ def job_report(times=1):
     return cyclecheck.find_cycles(body)
 
 
+def slow(*values):
+    """Mark parameters whose cases one interpreter is enough for."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+
+
 def cuts(report):
     return sorted(cut for finding in report.findings for cut in finding.cuts)
 

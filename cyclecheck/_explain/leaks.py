@@ -27,7 +27,8 @@ def explain_leak(survivors: Survivors, origin: Origin) -> Finding:
     else:
         route = _from_task(survivors.route)
         hops = route.hops()
-        cut = _holder(hops[: survivors.old_steps] if route is survivors.route else hops)
+        older = hops[: survivors.old_steps] if route is survivors.route else []
+        cut = _holder(older or hops)  # even the root is new if the code imported it
         drawing.add(_numbered(route, 0), cut)
         fix = hints.for_leak(route)
         # One holder is one leak, however it is reached and whatever it holds.

@@ -26,6 +26,7 @@ def test_what_is_made_after_the_last_snapshot_does_not_count():
     assert len(later) == 2
 
 
+@pytest.mark.slow
 class TestUntrackedObjects(SnapshotRules):
     allocate, type_name = object, "builtins.object"
 
@@ -81,6 +82,7 @@ def test_report(capsys):
     assert "Nothing grew in 1 interval" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_wide_and_long_table_is_cut(capsys):
     classes, kept = [type(f"Kind{n}", (), {}) for n in range(25)], []
     snapshots(15, lambda n: n == 14 and kept.extend(cls() for cls in classes)).report()
@@ -89,6 +91,7 @@ def test_a_wide_and_long_table_is_cut(capsys):
     assert any(line.startswith("Left out:") for line in lines)
 
 
+@pytest.mark.slow
 def test_ignore():
     kept = []
     checker = snapshots(4, lambda _: kept.append(Node(items=[])), ignore=[Node])

@@ -9,7 +9,7 @@ import pytest
 
 from cyclecheck import assert_no_leak
 from cyclecheck._checks import loop
-from tests.support import Node, fails
+from tests.support import Node, fails, slow
 
 KEPT = []
 BUFFER = bytearray()
@@ -43,7 +43,7 @@ def grow_a_buffer():
     ("leak", "words"),
     [
         (leak_objects, ["tests.support.Node +", "KEPT["]),
-        (leak_small_objects, ["tests.support.Node +", "KEPT["]),
+        pytest.param(leak_small_objects, ["tests.support.Node +", "KEPT["], marks=pytest.mark.slow),
         (leak_bytes, ["bytes +", "KEPT[", "Rate:  1."]),
         (grow_a_buffer, ["test_no_leak.BUFFER"]),
     ],
@@ -61,6 +61,7 @@ def test_a_native_leak():
     assert "the growth is native" in str(error)
 
 
+@pytest.mark.slow
 def test_python_objects_that_hold_native_memory():
     error = fails(
         assert_no_leak, lambda: KEPT.append(Node(address=libc.malloc(100_000) and 1)), 400
@@ -82,7 +83,7 @@ def test_a_leak_below_the_rate_passes():
     assert len(KEPT) >= 1000
 
 
-@pytest.mark.parametrize("calls", [1, 2, 10, 103])
+@pytest.mark.parametrize("calls", [10, *slow(1, 2, 103)])
 def test_num_iters(calls):
     assert_no_leak(lambda: KEPT.append(None), calls)
     assert len(KEPT) == calls
@@ -90,6 +91,7 @@ def test_num_iters(calls):
     assert f"in {calls} calls" in str(error)
 
 
+@pytest.mark.slow
 def test_when_time_runs_out_it_warns_with_the_rate_and_the_holder(monkeypatch):
     monkeypatch.setattr(loop, "TIME_CAP", 1.0)
 

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from cyclecheck import assert_no_new_objects
-from tests.support import Node, cuts, fails, make_cycle
+from tests.support import Node, cuts, fails, make_cycle, slow
 
 HISTORY = []
 STATE = Node()
@@ -20,7 +20,8 @@ def _forget():
 
 
 @pytest.mark.parametrize(
-    "make", [Node, object, list, lambda: {"a": 1}, lambda: bytes(100), lambda: len(HISTORY) / 7]
+    "make",
+    [Node, lambda: {"a": 1}, *slow(object, list, lambda: bytes(100), lambda: len(HISTORY) / 7)],
 )
 def test_objects_that_accumulate_name_their_holder(make):
     error = fails(assert_no_new_objects(lambda: HISTORY.append(make())))
@@ -44,6 +45,7 @@ def test_what_does_not_accumulate_passes():
     assert len(body()) == 1
 
 
+@pytest.mark.slow
 def test_a_replaced_value_is_not_blamed_beside_a_leak():
     def body():
         STATE.last = [Node() for _ in range(10)]
@@ -52,6 +54,7 @@ def test_a_replaced_value_is_not_blamed_beside_a_leak():
     assert cuts(fails(assert_no_new_objects(body)).report) == ["tests.checks.test_objects.HISTORY"]
 
 
+@pytest.mark.slow
 def test_a_chain_is_held_where_it_starts():
     def body():
         STATE.head = Node(following=getattr(STATE, "head", None))
@@ -66,6 +69,7 @@ def test_the_path_starts_at_an_argument_or_a_closure():
     assert "Path:  log[" in str(fails(assert_no_new_objects(lambda: log.append(Node()))))
 
 
+@pytest.mark.slow
 def test_runs_and_warmup():
     calls = []
     assert_no_new_objects(lambda: calls.append(None), warmup=1, runs=4)()
@@ -81,6 +85,7 @@ class Leaf(Node):
     pass
 
 
+@pytest.mark.slow
 def test_types_and_ignore():
     def body():
         HISTORY.append(Leaf(items=[]))
@@ -91,6 +96,7 @@ def test_types_and_ignore():
         assert_no_new_objects(body, ignore=[ignore])()
 
 
+@pytest.mark.slow
 def test_an_ignored_holder_does_not_hide_another():
     STATE.also = [[[]]]
 
@@ -109,6 +115,7 @@ def test_wrong_types(types, error):
         assert_no_new_objects(types=types)
 
 
+@pytest.mark.slow
 def test_the_records_of_mocks_and_of_pytest_are_noise():
     STATE.client = mock.Mock()
 

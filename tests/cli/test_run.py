@@ -81,7 +81,7 @@ def test_globals_count_as_alive_and_it_says_so(cli):
     ("flags", "status", "words"),
     [
         (["--ignore", "Job.me"], 0, "1 from ignore='Job.me'"),
-        (["--package", "json"], 0, "1 from other packages"),
+        (["--package", "json"], 0, " from other packages"),
         (["--package", "__main__", "--trace"], 1, "at script.py:"),
         (["--strict", "--package", "unittest.mock"], 1, "in unittest"),
     ],

@@ -271,7 +271,7 @@ def test_saving_a_model_leaves_cycles_that_are_tensorflows_own(tmp_path):
 
     error = fails(assert_no_garbage_created(body))
     owners = {finding.owner for finding in error.report.findings}
-    # The first trace asks for the signatures of built-ins, and ast.literal_eval leaves cycles.
+    # AutoGraph's first conversion calls ast.fix_missing_locations, which has a cycle of its own.
     assert {"tensorflow"} <= owners <= {"tensorflow", "keras", "ast"}
     assert len(error.report.findings) <= 12
     assert len(str(error).splitlines()) <= 60

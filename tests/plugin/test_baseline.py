@@ -33,6 +33,7 @@ def test_updating_creates_it_and_passes(suite):
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.slow
 def test_only_new_findings_fail_and_those_gone_are_listed(known, workers):
     planted = "def test_planted():\n    job = mylib.Job()\n    job.planted = job\n"
     known.tests(test_a=JOB + planted, test_b=PAIR.replace("mylib.Pair()", "pass"))
@@ -46,6 +47,7 @@ def test_only_new_findings_fail_and_those_gone_are_listed(known, workers):
 
 
 @pytest.mark.parametrize("rewritten", ["def test_pair(): pass", "def test_renamed(): pass", None])
+@pytest.mark.slow
 def test_a_whole_run_drops_what_was_fixed_or_deleted(known, rewritten):
     (known.path / "test_b.py").unlink()
     if rewritten:
@@ -73,6 +75,7 @@ def test_a_whole_run_drops_what_was_fixed_or_deleted(known, rewritten):
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else str(len(value)),
 )
+@pytest.mark.slow
 def test_a_partial_or_interrupted_run_loses_nothing(known, test_b, flags):
     known.tests(test_b=test_b)
     result = known.run(*UPDATE, *flags, plugins=["xdist"])
@@ -93,6 +96,7 @@ def changed(**fields):
         (lambda: changed(findings=[{}]), [USE], "findings[0].cuts is missing"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_baseline_is_a_usage_error_and_stays_as_it_is(suite, content, flags, cause):
     path, text = suite.path / "known.json", content()
     if text is not None:

@@ -118,6 +118,7 @@ def test_the_tensor_check_runs_each_test_once(suite):
         (["--cyclecheck-json=mylib.py/r.json"], "*cannot write*r.json*"),
     ],
 )
+@pytest.mark.slow
 def test_usage_errors(suite, flags, message):
     suite.tests(test_a="def test_it(): pass")
     result = suite.run(*flags, plugins=["xdist"])
@@ -160,6 +161,7 @@ def test_unmarked():
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
+@pytest.mark.slow
 def test_markers_need_no_flag(suite, workers):
     suite.tests(test_a=MARKED)
     result = suite.run(workers, plugins=["xdist"])
@@ -204,6 +206,7 @@ def test_a_decorated_test_is_reported_once(suite):
     assert [(f["cuts"], f["count"]) for f in suite.read("r.json")["findings"]] == [(["Job.me"], 2)]
 
 
+@pytest.mark.slow
 def test_a_long_list_has_every_fingerprint_and_the_lines_to_change(suite):
     suite.tests(
         test_a="""
@@ -226,6 +229,7 @@ def test_a_long_list_has_every_fingerprint_and_the_lines_to_change(suite):
     assert ".me, set at mylib.py:4 (12 findings)" in text
 
 
+@pytest.mark.slow
 def test_xdist_and_random_order_give_the_same_results(suite):
     suite.tests(
         test_a=TESTS, test_b=TESTS.replace("mylib.Job(size)", "mylib.Pair(), mylib.Job(size)")

@@ -23,7 +23,7 @@ from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
 from cyclecheck._explain import drawing
 from cyclecheck._heap import doomed, monitor, references
 from cyclecheck._render import text
-from tests.support import ROOT, Node, cuts, make_cycle, process_state, run_code
+from tests.support import ROOT, Node, cuts, make_cycle, process_state, run_code, slow
 
 KEPT = []
 
@@ -94,7 +94,10 @@ CHECKS = {
 }
 
 
-@pytest.fixture(params=CHECKS)
+COUNTING = ("objects", "MemoryChecker", "no_leak")  # each takes several censuses
+
+
+@pytest.fixture(params=[*(name for name in CHECKS if name not in COUNTING), *slow(*COUNTING)])
 def check(request):
     return CHECKS[request.param]
 

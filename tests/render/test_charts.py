@@ -51,6 +51,7 @@ def test_a_failure_writes_a_chart_and_names_it(back_end, chart_folder):
     assert not [words for words in shown if "cyclecheck" in words or "wrapper" in words]
 
 
+@pytest.mark.slow
 def test_each_picture_format(back_end, tmp_path):
     for suffix, magic in {
         ".png": b"\x89PNG",
@@ -62,6 +63,7 @@ def test_each_picture_format(back_end, tmp_path):
         assert (tmp_path / f"chart{suffix}").read_bytes().startswith(magic)
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_short(back_end, tmp_path):
     for number in (0, 1, 3, 4, 5, 6, 7, 9):
         hostile_report([number]).save(tmp_path / "chart.svg")
@@ -76,6 +78,7 @@ def test_names_stay_text_and_short(back_end, tmp_path):
             )
 
 
+@pytest.mark.slow
 def test_a_picture_of_several_findings_or_of_none(back_end, tmp_path):
     hostile_report().save(tmp_path / "many.svg")
     assert texts(tmp_path / "many.svg").count("CUT HERE") == 4
