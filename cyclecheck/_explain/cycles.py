@@ -193,7 +193,8 @@ def _describe(
 ) -> _Part:
     nodes = shape.nodes
     steps = [{(nodes[source], name) for source, name, _ in loop} for loop in loops]
-    modules = [module for loop in loops for s, _, _ in loop if (module := nodes[s].module)]
+    modules = {node.module for step in steps for node, _ in step} - {""}
+    owners = (module for loop in loops for s, _, _ in loop if (module := nodes[s].module))
     drawing = Drawing()
     for loop in loops[:_LOOPS_KEPT]:
         drawing.add([((s, nodes[s]), name, (t, nodes[t])) for s, name, t in loop], cut=0)
@@ -201,13 +202,13 @@ def _describe(
         nodes=tuple(drawing.labels),
         paths=tuple(drawing.paths),
         fix=hints.for_cycle([(nodes[s], name, nodes[t]) for s, name, t in loops[0][:50]]),
-        packages=tuple(sorted({package(module) for module in set(modules)})),
+        packages=tuple(sorted(set(map(package, modules)))),
     )
     finding = Finding(
         kind="cycle",
         # A loop of built-in types is told from the others by the code that made it.
         fingerprint=fingerprint("cycle", steps, "" if modules else origin.module),
-        owner=package(modules[0] if modules else origin.module),
+        owner=package(next(owners, origin.module)),
         count=0,
         objects=0,
         bytes=0,

@@ -6,12 +6,24 @@ from cyclecheck._model.shapes import Reference, Shape
 Loop = list[tuple[int, Reference, int]]
 
 _BUDGET = 100_000  # nodes to visit, for all cuts together, in search of a shorter loop
+_LONG_RING = 1000  # too long to compare the places at which it could start
 
 
 def find_loops(shape: Shape, cuts: list[Cut]) -> list[Loop]:
     """Return one loop for each cut, starting with the cut edge."""
+    if len(shape.edges) == len(shape.nodes) > _LONG_RING:
+        return [_around(shape, cuts[0])]
     search = _Search(shape, cuts)
     return [search.best(cut, _BUDGET // len(cuts)) for cut in cuts]
+
+
+def _around(ring: Shape, cut: Cut) -> Loop:
+    """Return the only loop of a shape in which each node has one reference."""
+    leaving = {edge[0]: edge for edge in ring.edges}
+    loop = [edge := cut.edges[0]]
+    for _ in range(len(leaving) - 1):
+        loop.append(edge := leaving[edge[2]])
+    return loop
 
 
 class _Search:

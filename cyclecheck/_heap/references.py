@@ -42,6 +42,7 @@ from cyclecheck._model.text import NAME_LIMIT, is_name, printable
 Named = list[tuple[Reference, Any]]
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_basic_size = type.__dict__["__basicsize__"].__get__
 _WRITABLE = frozenset(
     {"__traceback__", "__context__", "__cause__", "args", "__defaults__", "__kwdefaults__"}
     | {"cell_contents", "default_factory", "obj", "value"}
@@ -75,6 +76,25 @@ def local(name: object) -> Reference:
 
 def _key(key: object) -> Reference:
     return item(repr(key) if is_name(key) else f"<{class_name(type(key))}>")
+
+
+def _is_python(cls: type) -> bool:
+    return flags(cls) & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def _plain_dict_getter(cls: type) -> Callable[[object], object] | None:
+    """Return what reads an instance's dictionary, if that and its class are all it can hold."""
+    # A C type can be a heap type too, and only its size gives it away.
+    if _basic_size(cls) == _basic_size(_Plain) and all(map(_is_python, mro(cls)[:-1])):
+        for base in mro(cls):
+            getter = namespace(base).get("__dict__")
+            if type(getter) is GetSetDescriptorType and getter.__objclass__ is base:
+                return getter.__get__
+    return None
+
+
+class _Plain:
+    pass
 
 
 class _Reading:
@@ -114,6 +134,22 @@ class _Plan:
         self._readers = [read for base, read in _READERS if issubclass(cls, base)]
         if adapter := _frameworks.adapter_for(cls):
             self._readers.append(functools.partial(_read_hidden, adapter))
+        self._plain_dict = None if self._fields or self._readers else _plain_dict_getter(cls)
+
+    def read_plainly(self, obj: object, wanted: Container[int]) -> Named | None:
+        """Name the references of an ordinary instance quickly. Return None for any other object."""
+        if self._plain_dict is None or id(self.cls) in wanted:
+            return None
+        attributes = self._plain_dict(obj)
+        if type(attributes) is not dict:
+            return None
+        named = []
+        for name, value in list(attributes.items()):
+            if type(name) is not str:
+                return None
+            if id(value) in wanted:
+                named.append((self._attributes.get(name) or self.attribute(name), value))
+        return named
 
     def read(self, obj: object, reading: _Reading) -> None:
         if self._fields:
@@ -124,7 +160,7 @@ class _Plan:
             self._read_dict(obj, reading)
 
     def _add_fields(self, base: type) -> None:
-        python = flags(base) & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+        python = _is_python(base)
         trusted = not python and class_module(base) in ("builtins", "_asyncio")
         for name, member in list(namespace(base).items()):
             kind = type(member)
@@ -305,6 +341,8 @@ class Namer:
     def references(self, obj: object, wanted: Container[int]) -> Named:
         """Return the references from `obj` to the objects whose ids are `wanted`."""
         plan = self._plan(type(obj))
+        if (named := plan.read_plainly(obj, wanted)) is not None:
+            return named
         reading = _Reading(obj, wanted)
         plan.read(obj, reading)
         covered = reading.folded

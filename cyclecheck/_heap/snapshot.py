@@ -42,10 +42,11 @@ class _Garbage:
         self.totals = list(self.sizes)  # of each object and of the payload counted with it
         self.counts = [1] * len(objects)
         self.heaviest: dict[int, int] = {}  # each object's heaviest piece of payload
-        self.taken = bytearray(len(objects))
+        self.taken = bytearray(len(objects))  # counted with some node
         for members in self.components:
             for member in members:
                 self.taken[member] = 1
+        self.has_payload = 0 in self.taken
 
     def references(self, obj: object, wanted: set[int]) -> list[tuple[Reference, object]]:
         if obj is not self.frame:
@@ -61,8 +62,9 @@ class _Garbage:
         order = [first]
         place = {first: 0}
         edges: list[tuple[int, Reference, int]] = []
+        references = self.references if self.variables else self.namer.references
         for source, member in enumerate(order):
-            for name, target in self.references(objects[member], wanted):
+            for name, target in references(objects[member], wanted):
                 number = index[id(target)]
                 if number not in place:
                     place[number] = len(order)
@@ -98,8 +100,9 @@ class Cycle:
     def __init__(self, garbage: _Garbage, members: list[int]) -> None:
         self._garbage, self._members = garbage, members
         self.shape, self._order = garbage.fold(members)
-        for member in self._order:
-            garbage.weigh(member)
+        if garbage.has_payload or len(self._order) < len(members):
+            for member in self._order:
+                garbage.weigh(member)
         self.bytes = [garbage.totals[member] for member in self._order]  # by node
         self.objects = [garbage.counts[member] for member in self._order]
 

@@ -147,7 +147,12 @@ class Watch:
 
     def _new_among(self, generation: int) -> list[object]:
         older = gc.get_objects(generation)
-        return list(compress(older, map(self.new_ids().__contains__, map(id, older))))
+        if len(self._noted) > len(older):  # most have died, so make a set of the living
+            living = set(map(id, older))
+            new = living.intersection(self._noted) | (living & self._new)
+        else:
+            new = self.new_ids()
+        return list(compress(older, map(new.__contains__, map(id, older))))
 
     def raise_swallowed(self) -> None:
         if self.error is not None:
@@ -193,7 +198,7 @@ class Watch:
         if not self._whole_heap or self._block is not None:
             if len(self._noted) > 4_000_000:  # ids repeat, so the set stays as small as the heap
                 self.new_ids()
-            self._noted.extend(map(id, young))
+            self._noted.fromlist(list(map(id, young)))
 
     def see(self, garbage: list[object]) -> None:
         if self._sink is not None:
