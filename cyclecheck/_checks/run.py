@@ -17,7 +17,7 @@ from cyclecheck._heap.roots import Vantage
 from cyclecheck._introspect import class_module, class_name, function_module, is_a, module_name
 from cyclecheck._model.findings import Result, doubt_notes
 from cyclecheck._model.shapes import Origin
-from cyclecheck._render import text
+from cyclecheck._render import folder, text
 from cyclecheck._report import LeakError, Report
 
 
@@ -140,8 +140,6 @@ def failure(result: Result, output_dir: OutputDir, name: str) -> LeakError:
     """Return the error for a result, with its charts written."""
     charts = None
     if output_dir is not False:
-        from cyclecheck._render import folder
-
         drawn = [finding for finding in text.shown(result) if finding._detail.nodes]
         names = {finding.fingerprint: name.rpartition(".<locals>.")[2] for finding in drawn}
         charts = folder.write_charts(drawn, Path(output_dir or folder.default_folder()), names)

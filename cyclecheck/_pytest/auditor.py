@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from cyclecheck._checks import garbage, options, tensors
+from cyclecheck._checks import garbage, options
 from cyclecheck._checks.forms import APPLIED, is_async, wrap
 from cyclecheck._checks.run import Check, Run, failure
 from cyclecheck._heap.watch import give_the_collector_its_turn
@@ -20,13 +20,21 @@ from cyclecheck._pytest.settings import Settings
 from cyclecheck._pytest.summary import Summary, split_known
 from cyclecheck._report import LeakError
 
-_BY_MARKER = {"no_garbage": garbage.NAME, "no_new_tensors": tensors.NAME}
-_MAKERS: dict[str, Any] = {garbage.NAME: garbage.garbage_check, tensors.NAME: tensors.tensor_check}
+_TENSORS = "assert_no_new_tensors"
+_BY_MARKER = {"no_garbage": garbage.NAME, "no_new_tensors": _TENSORS}
 _OWN_OPTIONS = {
     garbage.NAME: ("max_objects", "scope", "isolate", "warmup"),
-    tensors.NAME: ("frameworks", "isolate", "warmup"),
+    _TENSORS: ("frameworks", "isolate", "warmup"),
 }
 _COMMON_OPTIONS = ("ignore", "strict", "trace", "output_dir")
+
+
+def _make(name: str, common: options.Common, **own: Any) -> Check:
+    if name == garbage.NAME:
+        return garbage.garbage_check(common, **own)
+    from cyclecheck._checks.tensors import tensor_check  # most runs never pay for importing it
+
+    return tensor_check(common, **own)
 
 
 @dataclass(slots=True)
@@ -60,11 +68,11 @@ class Auditor:
         # The flags never run a test twice and never isolate it.
         self._defaults: dict[str, Check] = {}
         if settings.enabled and "garbage" in settings.checks:
-            self._defaults[garbage.NAME] = garbage.garbage_check(
-                settings.common, scope=settings.scope
+            self._defaults[garbage.NAME] = _make(
+                garbage.NAME, settings.common, scope=settings.scope
             )
         if settings.enabled and "tensors" in settings.checks:
-            self._defaults[tensors.NAME] = tensors.tensor_check(settings.common, isolate=False)
+            self._defaults[_TENSORS] = _make(_TENSORS, settings.common, isolate=False)
 
     def pytest_itemcollected(self) -> None:
         self._collected += 1
@@ -125,7 +133,7 @@ class Auditor:
             if (name := _BY_MARKER.get(mark.name)) and name not in marked:
                 marked[name] = self._marked(name, mark)
         checks = {**defaults, **marked}
-        return [checks[name] for name in _MAKERS if name in checks]
+        return [checks[name] for name in _OWN_OPTIONS if name in checks]
 
     def _marked(self, name: str, mark: pytest.Mark) -> Check:
         known = (*_OWN_OPTIONS[name], *_COMMON_OPTIONS)
@@ -137,10 +145,8 @@ class Auditor:
         shared = self._settings.common
         given = {"strict": shared.strict, "trace": shared.trace, **mark.kwargs}
         common = options.common(**{key: given[key] for key in _COMMON_OPTIONS if key in given})
-        check: Check = _MAKERS[name](
-            replace(common, ignore=common.ignore + shared.ignore, by_loop=True), **own
-        )
-        return check
+        common = replace(common, ignore=common.ignore + shared.ignore, by_loop=True)
+        return _make(name, common, **own)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from cyclecheck._files import write_atomically
 from cyclecheck._model.findings import Finding
-from cyclecheck._render import dot, engine
 
 _DEFAULT = ".cyclecheck"
 
@@ -21,6 +20,10 @@ def write_charts(
 ) -> dict[str, str]:
     """Write a chart for each finding. `names` and the result go by fingerprint: the first has the
     start of each file's name, and the second what to tell the reader about the file."""
+    if not findings:  # a clean run does not pay for importing Graphviz
+        return {}
+    from cyclecheck._render import dot, engine
+
     sources = [dot.finding_source(finding) for finding in findings]
     suffix, remark = ".svg", ""
     try:

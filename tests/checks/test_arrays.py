@@ -110,24 +110,24 @@ def test_frameworks_ignore_and_trace():
 
 
 def test_the_arrays_of_a_first_import_are_set_aside(tmp_path, monkeypatch):
-    (tmp_path / "tables.py").write_text("import numpy\nCONSTANT = numpy.ones(3)\nLOG = []")
+    for name in ("clean_tables", "tables", "strict_tables"):
+        (tmp_path / f"{name}.py").write_text("import numpy\nCONSTANT = numpy.ones(3)\nLOG = []")
     monkeypatch.syspath_prepend(tmp_path)
 
-    def body(leak):
-        sys.modules.pop("tables", None)
-        import tables
+    def body(name):
+        module = __import__(name)
+        if name == "tables":
+            module.LOG.append(np.ones(3))
 
-        if leak:
-            tables.LOG.append(np.ones(3))
-
-    assert_no_new_tensors(body)(False)
-    report = fails(assert_no_new_tensors(body), True).report
+    assert_no_new_tensors(body)("clean_tables")
+    report = fails(assert_no_new_tensors(body), "tables").report
     assert ([f.cuts for f in report.findings], report.set_aside) == (
         [("tables.LOG",)],
         {"a first import": 1},
     )
-    assert "tables.CONSTANT" in str(fails(assert_no_new_tensors(body, strict=True), False))
-    del sys.modules["tables"]
+    error = fails(assert_no_new_tensors(body, strict=True), "strict_tables")
+    assert "strict_tables.CONSTANT" in str(error)
+    del sys.modules["clean_tables"], sys.modules["tables"], sys.modules["strict_tables"]
 
 
 @pytest.mark.parametrize("frameworks", [["pytorch"], [], [3]])
