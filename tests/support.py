@@ -79,6 +79,10 @@ def process_state():
     }
 
 
+#: For a child whose allocations a coverage tracer would disturb.
+UNTRACED = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
+
+
 def python(*arguments, cwd=None, env=None, **options):
     """Run this interpreter in a child process."""
     environment = {**os.environ, **(env or {})}

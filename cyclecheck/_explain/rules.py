@@ -61,11 +61,11 @@ _CLASS_BODIES = Rule(
     lambda _, name, __: name.name in ("closure __classdict__", "['__classdictcell__']"),
 )
 
-# Log records, warnings and clean-ups are kept until the test ends.
+# Log records, warnings and clean-ups are kept until the test ends, and coverage until the run does.
 _RUNNER_RECORDS = Rule(
     "the test runner's records",
     lambda source, name, _: (
-        _within(source.module, "_pytest.logging", "_pytest.recwarn")
+        _within(source.module, "_pytest.logging", "_pytest.recwarn", "coverage")
         or name.key == "._showwarnmsg_impl"
         or (name.key in ("._cleanups", "._outcome") and "unittest.case.TestCase" in source.bases)
     ),

@@ -128,7 +128,7 @@ def allocated_blocks() -> int:
 
     An object on a free list still has its block, so the lists are filled first.
     """
-    spare: list[object] = [tuple([None] * size) for size in range(1, 21) for _ in range(2001)]
+    spare: list[object] = [list(zip(*[[None] * 2001] * size, strict=True)) for size in range(1, 21)]
     spare += [
         (number + 0.5, number + 1000, number * 1j, [], {"key": None}) for number in range(200)
     ]

@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from cyclecheck._heap import imports
 from cyclecheck._heap.deletion import keep_garbage
 from cyclecheck._heap.doomed import Listing, Planted
 from cyclecheck._heap.interpreter import FREE_THREADED, GENERATIONAL, OLDEST
+from cyclecheck._heap.snapshot import Cycle, snapshot
 from cyclecheck._introspect import module_name
 
 _ROUNDS = 10  # finalizers can make new garbage for ever
@@ -31,7 +32,8 @@ class Watcher(Protocol):
     error: BaseException | None
 
     def note(self, young: list[object], generation: int) -> None: ...
-    def see(self, garbage: list[object]) -> None: ...
+    def concerns(self, ids: Iterable[int]) -> bool: ...
+    def see(self, cycle: Cycle) -> None: ...
     def blind(self, reason: str) -> None: ...
     def importing(self, starting: bool) -> None: ...
 
@@ -241,9 +243,16 @@ class Monitor:
             self._show(garbage)
 
     def _show(self, garbage: list[object]) -> None:
-        if garbage:
-            for watcher in self.watchers:
-                watcher.see(garbage)
+        """All watchers get one snapshot, since taking it gives instances a dictionary."""
+        watchers = [watcher for watcher in self.watchers if watcher.wants_garbage]
+        if len(watchers) == 1:
+            for cycle in snapshot(garbage, wanted=watchers[0].concerns):
+                watchers[0].see(cycle)
+        elif watchers:
+            for cycle in snapshot(garbage):
+                for watcher in watchers:
+                    if watcher.concerns(cycle.ids):
+                        watcher.see(cycle)
 
     def _finish_collection(self) -> None:
         collection, sweep = self._collection, self._sweep

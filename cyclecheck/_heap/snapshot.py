@@ -1,7 +1,7 @@
 """Turn garbage into inert shapes, one for each cycle."""
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CellType, FrameType, TracebackType
 
 from cyclecheck import _frameworks
@@ -131,14 +131,14 @@ def snapshot(
     garbage: list[object],
     frame: FrameType | None = None,
     variables: Mapping[str, int] | None = None,
-    new: set[int] | None = None,
+    wanted: Callable[[Iterable[int]], bool] | None = None,
 ) -> Iterator[Cycle]:
-    """Yield the cycles in `garbage`, or only those with an object whose id is in `new`.
+    """Yield the cycles in `garbage`, or only those whose objects' ids are `wanted`.
 
     A running `frame` counts as holding `variables`, which are given by id.
     """
-    if garbage and (new is None or not new.isdisjoint(map(id, garbage))):
+    if garbage and (wanted is None or wanted(map(id, garbage))):
         graph = _Garbage(garbage, frame if variables else None, variables or {})
         for members in graph.components:
-            if new is None or not new.isdisjoint(map(id, map(graph.objects.__getitem__, members))):
+            if wanted is None or wanted(map(id, map(graph.objects.__getitem__, members))):
                 yield Cycle(graph, members)

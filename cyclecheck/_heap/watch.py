@@ -118,7 +118,7 @@ class Watch:
                 self.blind(_BUSY)
             if self._block is not None:
                 garbage, closing = self._block.garbage(None if FREE_THREADED else self.new_ids())
-                self._report(snapshot(garbage, self._block.frame, closing))
+                self._see_all(snapshot(garbage, self._block.frame, closing))
             self.raise_swallowed()
 
     def _sweep_with_canary(self, generation: int) -> None:
@@ -200,9 +200,13 @@ class Watch:
                 self.new_ids()
             self._noted.fromlist(list(map(id, young)))
 
-    def see(self, garbage: list[object]) -> None:
+    def concerns(self, ids: Iterable[int]) -> bool:
+        return self._whole_heap or not self.new_ids().isdisjoint(ids)
+
+    def see(self, cycle: Cycle) -> None:
         if self._sink is not None:
-            self._report(snapshot(garbage, new=None if self._whole_heap else self.new_ids()))
+            imported = self._importing if FREE_THREADED else self.imported.issuperset(cycle.ids)
+            self._sink(cycle, imported)
 
     def blind(self, reason: str) -> None:
         if reason not in self.doubts:
@@ -213,11 +217,9 @@ class Watch:
         if self.on_import is not None:
             self.on_import(starting)
 
-    def _report(self, cycles: Iterable[Cycle]) -> None:
-        assert self._sink is not None
+    def _see_all(self, cycles: Iterable[Cycle]) -> None:
         for cycle in cycles:
-            imported = self._importing if FREE_THREADED else self.imported.issuperset(cycle.ids)
-            self._sink(cycle, imported)
+            self.see(cycle)
 
     def _check_hook(self) -> None:
         if MONITOR.was_removed():
@@ -244,5 +246,6 @@ class Watch:
         if not old.isdisjoint(map(id, objects)):
             # The sweep will show the rest: whatever no old object keeps alive.
             self._noted.extend(map(id, gc.get_objects(0)))
-            self.see(reachable([obj for obj in objects if id(obj) in old], set(map(id, objects))))
+            mixed = reachable([obj for obj in objects if id(obj) in old], set(map(id, objects)))
+            self._see_all(snapshot(mixed, wanted=self.concerns))
         return True

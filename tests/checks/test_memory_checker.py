@@ -7,7 +7,7 @@ import pytest
 from cyclecheck import MemoryChecker
 from cyclecheck._memory import native
 from tests.snapshot_rules import SnapshotRules, snapshots
-from tests.support import Node, fails, run_code
+from tests.support import UNTRACED, Node, fails, run_code
 
 needs_glibc = pytest.mark.skipif(not native.is_exact(), reason="needs glibc")
 libc = ctypes.CDLL(None)
@@ -32,17 +32,22 @@ class TestUntrackedObjects(SnapshotRules):
 
 
 def test_its_own_bookkeeping_is_invisible():
-    run_code("""
+    output = run_code(
+        """
         import cyclecheck
         for count in (2, 2, 3, 8):
-            with cyclecheck.MemoryChecker() as checker, cyclecheck.MemoryChecker() as other:
+            with cyclecheck.MemoryChecker() as checker, cyclecheck.MemoryChecker(native=False) as other:
                 for _ in range(count):
                     checker.record_snapshot()
                     other.record_snapshot()
                 checker.assert_no_new_python_objects()
             checker.assert_no_leak_if_all_possibly_except_one()
             other.assert_no_new_python_objects()
-    """)
+        other.report()
+    """,
+        env=UNTRACED,
+    )
+    assert "Nothing grew in 7 intervals" in output
 
 
 def test_it_keeps_nothing_alive():
@@ -78,8 +83,6 @@ def test_report(capsys):
     )
     assert str(report) in printed
     assert [(finding.kind, finding.count) for finding in report.findings] == [("growth", 4)]
-    assert snapshots(2, lambda _: None, native=False).report().ok
-    assert "Nothing grew in 1 interval" in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -123,7 +126,8 @@ class TestNative:
 
     @pytest.mark.parametrize("trials", [2, pytest.param(40, marks=pytest.mark.slow)])
     def test_24_bytes_in_each_interval_fail_every_time(self, trials):
-        run_code(f"""
+        run_code(
+            f"""
             import ctypes, cyclecheck
             malloc = ctypes.CDLL(None).malloc
             for _ in range({trials}):
@@ -137,7 +141,9 @@ class TestNative:
                     assert "native heap grew by 32 B" in str(error), error
                 else:
                     raise SystemExit("missed")
-        """)
+        """,
+            env=UNTRACED,
+        )
 
     def test_irregular_growth_is_mentioned_and_fails_only_on_request(self, capsys):
         def leak(number):

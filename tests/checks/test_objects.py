@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 from cyclecheck import assert_no_new_objects
-from tests.support import Node, cuts, fails, make_cycle, slow
+from tests.support import UNTRACED, Node, cuts, fails, make_cycle, python, slow
 
 HISTORY = []
 STATE = Node()
@@ -125,6 +125,19 @@ def test_the_records_of_mocks_and_of_pytest_are_noise():
 
     assert_no_new_objects(body)()
     assert fails(assert_no_new_objects(body, strict=True)).report.findings
+
+
+def test_the_records_of_coverage_are_noise(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import cyclecheck\n"
+        "codes = [compile('\\n' * n + 'lambda: 1', __file__, 'eval') for n in range(300, 310)]\n"
+        "pending = iter(steps := list(map(eval, codes)))\n"
+        "cyclecheck.assert_no_new_objects(lambda: next(pending)())()\n"
+        "cyclecheck.assert_no_new_objects(lambda: next(pending)(), strict=True)()\n"
+    )
+    done = python("-m", "coverage", "run", "--branch", "program.py", cwd=tmp_path, env=UNTRACED)
+    assert "line 5" in done.stderr
+    assert "in coverage" in done.stderr
 
 
 class Amount:

@@ -257,7 +257,7 @@ def test_both_nested_checks_see_a_cycle(inner, scope):
     reports = []
     outer = find_cycles(lambda: reports.append(find_cycles(make_cycle, scope=inner)), scope=scope)
     assert cuts(outer) == cuts(reports[0]) == ["Node.me"]
-    assert outer.findings[0].count == 1
+    assert outer.findings == reports[0].findings == find_cycles(make_cycle).findings
 
 
 @pytest.mark.parametrize("inner", ["heap", "new"])

@@ -25,6 +25,9 @@ from cyclecheck._heap import doomed, monitor, references
 from cyclecheck._render import text
 from tests.support import ROOT, Node, cuts, make_cycle, process_state, run_code, slow
 
+# The faults injected here would strike a check around the test as well.
+pytestmark = pytest.mark.cyclecheck_skip
+
 KEPT = []
 
 
@@ -436,6 +439,7 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
     """No false alarm, and no growth of our own. CI runs it under coverage."""
     run_code("""
         import gc, sys, threading, warnings, cyclecheck
+        from cyclecheck._heap.neighbours import reachable, stays_local
         warnings.simplefilter("error")
         sys.setswitchinterval(1e-4)
         stop = []
@@ -460,7 +464,10 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
                 thread.join()
                 stop.clear()
             gc.collect()
-            return len(gc.get_objects())
+            # Coverage keeps a record of each branch, and some of ours are rare.
+            tracers = [o for o in gc.get_objects() if type(o).__module__ == "coverage.collector"]
+            records = len(reachable(tracers, stays_local))
+            return len(gc.get_objects()) - records
 
         before = run(20)
         assert run(1000) - before < 20

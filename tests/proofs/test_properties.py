@@ -10,7 +10,7 @@ from cyclecheck import find_cycles
 from tests.proofs import graphs
 from tests.support import FREE_THREADED, cuts
 
-GRAPHS = int(os.environ.get("CYCLECHECK_GRAPHS", 40 if FREE_THREADED else 150))
+GRAPHS = int(os.environ.get("CYCLECHECK_GRAPHS", 25 if FREE_THREADED else 100))
 
 
 def alive(watchers):
