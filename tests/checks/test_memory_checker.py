@@ -14,10 +14,12 @@ libc = ctypes.CDLL(None)
 libc.malloc.restype = ctypes.c_void_p
 
 
+@pytest.mark.slow
 class TestInstances(SnapshotRules):
     allocate, type_name = Node, "tests.support.Node"
 
 
+@pytest.mark.slow
 def test_what_is_made_after_the_last_snapshot_does_not_count():
     kept = []
     checker = snapshots(2, lambda number: number and kept.append(Node(settings={})))
@@ -36,7 +38,8 @@ def test_its_own_bookkeeping_is_invisible():
         """
         import cyclecheck
         for count in (2, 2, 3, 8):
-            with cyclecheck.MemoryChecker() as checker, cyclecheck.MemoryChecker(native=False) as other:
+            checker, other = cyclecheck.MemoryChecker(), cyclecheck.MemoryChecker(native=False)
+            with checker, other:
                 for _ in range(count):
                     checker.record_snapshot()
                     other.record_snapshot()
@@ -102,6 +105,7 @@ def test_ignore():
     checker.assert_no_new_python_objects()
 
 
+@pytest.mark.slow
 def test_objects_that_died_after_the_last_snapshot_still_fail():
     kept = []
     checker = snapshots(4, lambda _: kept.append(Node()))
@@ -111,6 +115,7 @@ def test_objects_that_died_after_the_last_snapshot_still_fail():
     )
 
 
+@pytest.mark.slow
 def test_numbers_need_four_intervals():
     kept = []
     snapshots(3, lambda n: kept.append(n / 7)).assert_no_leak_if_all_possibly_except_one()
@@ -145,6 +150,7 @@ class TestNative:
             env=UNTRACED,
         )
 
+    @pytest.mark.slow
     def test_irregular_growth_is_mentioned_and_fails_only_on_request(self, capsys):
         def leak(number):
             libc.malloc(50_000 * (number + 1))
@@ -168,6 +174,7 @@ class TestNative:
         checker = snapshots(5, lambda _: libc.malloc(1_000_000), native=True)
         assert "coarser" in str(fails(checker.assert_no_leak_if_all_possibly_except_one))
 
+    @pytest.mark.slow
     def test_without_any_figures_it_says_so(self, monkeypatch):
         monkeypatch.setattr(native, "_glibc", None)
         monkeypatch.delattr(psutil, "heap_info")

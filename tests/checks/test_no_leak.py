@@ -44,8 +44,8 @@ def grow_a_buffer():
     [
         (leak_objects, ["tests.support.Node +", "KEPT["]),
         pytest.param(leak_small_objects, ["tests.support.Node +", "KEPT["], marks=pytest.mark.slow),
-        (leak_bytes, ["bytes +", "KEPT[", "Rate:  1."]),
-        (grow_a_buffer, ["test_no_leak.BUFFER"]),
+        pytest.param(leak_bytes, ["bytes +", "KEPT[", "Rate:  1."], marks=pytest.mark.slow),
+        pytest.param(grow_a_buffer, ["test_no_leak.BUFFER"], marks=pytest.mark.slow),
     ],
 )
 def test_a_failure_has_the_rate_the_types_the_holder_and_the_line(leak, words):

@@ -62,6 +62,7 @@ def test_a_chain_is_held_where_it_starts():
     assert "STATE.head" in str(fails(assert_no_new_objects(body)))
 
 
+@pytest.mark.slow
 def test_the_path_starts_at_an_argument_or_a_closure():
     case, log = Node(items=[]), []
     error = fails(assert_no_new_objects(lambda self: self.items.append(Node())), case)
@@ -127,6 +128,7 @@ def test_the_records_of_mocks_and_of_pytest_are_noise():
     assert fails(assert_no_new_objects(body, strict=True)).report.findings
 
 
+@pytest.mark.slow
 def test_the_records_of_coverage_are_noise(tmp_path):
     (tmp_path / "program.py").write_text(
         "import cyclecheck\n"

@@ -129,6 +129,7 @@ def test_threads_are_waited_for_and_a_forked_child_does_not_report(cli):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_long_running_program_stays_small_and_can_be_stopped(tmp_path, number):
     code = CYCLE + textwrap.dedent("""
         import itertools, signal, threading, cyclecheck
@@ -172,6 +173,7 @@ def test_a_long_running_program_stays_small_and_can_be_stopped(tmp_path, number)
         (["render", "good.json", "-o", "script.py/out.md"], "cannot write script.py/out.md"),
     ],
 )
+@pytest.mark.slow
 def test_usage_errors_are_one_line(cli, tmp_path, arguments, cause):
     Report().save(tmp_path / "good.json")
     done = cli(*arguments, script="print('ran')")

@@ -73,6 +73,7 @@ def test_why_alive(make):
 
 
 @pytest.mark.parametrize("make", [1], indirect=True)
+@pytest.mark.slow
 def test_the_checks_that_count(make):
     def leak():
         KEPT.append(make())

@@ -187,6 +187,7 @@ def test_pytest_cov(suite, monkeypatch):
     result.stdout.fnmatch_lines(["mylib.py *100%"])
 
 
+@pytest.mark.slow
 def test_dead_fixtures_do_not_pile_up(suite):
     suite.tests(
         test_a="""

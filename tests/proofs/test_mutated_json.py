@@ -73,6 +73,7 @@ def read_report(path):
     suppress_health_check=list(HealthCheck),
 )
 @given(data=st.data())
+@pytest.mark.slow
 def test_only_our_own_errors_come_out(tmp_path, sample, read, data):
     path = tmp_path / "mutated.json"
     path.write_bytes(mutate((ROOT / f"tests/samples/{sample}-v1.json").read_bytes(), data))

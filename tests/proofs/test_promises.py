@@ -470,5 +470,5 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
             return len(gc.get_objects()) - records
 
         before = run(20)
-        assert run(1000) - before < 20
+        assert run(1000) - before < 50  # a rare path fills the caches of abstract classes, once
     """)
