@@ -7,6 +7,7 @@ import threading
 from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 
 from cyclecheck._heap.frames import is_function_frame, is_ours, running_locals
@@ -63,13 +64,21 @@ class Vantage:
 def modules() -> list[ModuleType]:
     """Return the modules in the order their imports ended: one that defines a name comes first."""
     loaded = {id(m): m for m in list(sys.modules.values()) if is_a(m, ModuleType)}
-    return sorted(loaded.values(), key=lambda m: module_name(instance_dict(m)) == "__main__")
+    return sorted(loaded.values(), key=_was_run_by_hand)
+
+
+def _was_run_by_hand(module: ModuleType) -> bool:
+    """`import` moves a module behind those that it imported. Python does not do so for a script,
+    nor pytest for a test module in its importlib mode, and neither leaves import's private mark."""
+    spec = instance_dict(module).get("__spec__")
+    return not is_a(spec, ModuleSpec) or "_initializing" not in instance_dict(spec)
 
 
 def find_roots(targets: Container[int], vantage: Vantage) -> tuple[list[list[Root]], set[int]]:
     """Return the roots of each phase, and the ids of objects that no search should enter."""
     phases: list[list[Root]] = [[] for _ in range(RELEASED + 1)]
     closed = {id(sys.modules)}
+    libraries: list[dict[str, object]] = []  # the globals of the modules so far
     stack = [frame for frame in _stack(sys._getframe(1)) if not is_ours(frame)]
     split = {id(frame.f_globals): frame for frame in stack[::-1] if not is_function_frame(frame)}
 
@@ -87,6 +96,8 @@ def find_roots(targets: Container[int], vantage: Vantage) -> tuple[list[list[Roo
         closed.add(id(variables))
         shell = "_oh" in variables
         for name, value in list(variables.items()):
+            if type(name) is str and any(d.get(name, closed) is value for d in libraries):
+                continue  # imported from there
             shown = name if is_name(name, NAME_LIMIT) else "<key>"
             root = Root(value, node, reference(Grip.ATTRIBUTE, f".{shown}"))
             if shell and _SHELL_ECHOES.fullmatch(shown):
@@ -107,6 +118,7 @@ def find_roots(targets: Container[int], vantage: Vantage) -> tuple[list[list[Roo
             add_globals(variables, node_of(module), phase)
         else:
             phases[phase].append(Root(module))
+            libraries += [variables] * (phase == PROGRAM)
     phases[PROGRAM] += _context_roots()
 
     if vantage.entry is not None:

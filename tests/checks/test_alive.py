@@ -14,7 +14,7 @@ import weakref
 import pytest
 
 from cyclecheck import LeakError, assert_freed, show_backrefs, why_alive
-from tests.support import Node, run_code
+from tests.support import Node, python, run_code
 
 HERE = "tests.checks.test_alive"
 HISTORY = []
@@ -151,6 +151,17 @@ def test_the_module_that_defines_the_holder_is_named(tmp_path, monkeypatch):
     finally:
         del sys.modules["a_user"], sys.modules["z_owner"]
     assert (path(report), report.findings[0].owner) == ("z_owner.CACHE[0]", "z_owner")
+
+
+@pytest.mark.parametrize("command", [[], ["-m", "pytest", "-s", "--import-mode=importlib"]])
+def test_a_script_or_test_that_imports_the_holder_is_not_named(command, tmp_path):
+    (tmp_path / "owner.py").write_text("CACHE = [[]]")
+    (tmp_path / "test_user.py").write_text(
+        "from owner import CACHE\nimport cyclecheck\n"
+        "def test_it(): print(cyclecheck.why_alive(CACHE[0]))\n"
+        "if __name__ == '__main__': test_it()"
+    )
+    assert "Path:  owner.CACHE[0]" in python(*command, "test_user.py", cwd=tmp_path).stdout
 
 
 def test_in_a_script():
