@@ -113,7 +113,7 @@ def _example(part: _Part, cycle: Cycle) -> Finding:
     detail = part.finding._detail
     heaviest = max(part.members, key=cycle.bytes.__getitem__)
     payload = cycle.payload(heaviest)
-    if payload is not None and payload[1] >= _NOTABLE:
+    if payload is not None and _is_notable(*payload):
         route, size = payload
         name = "".join(r.name if r.name[0] in ".[" else f" {r.name}" for r, _ in route.steps)
         alike = [n for n in part.shown if cycle.shape.nodes[n].key == route.start.key]
@@ -123,6 +123,12 @@ def _example(part: _Part, cycle: Cycle) -> Finding:
     if site := cycle.allocation_site(next(iter(part.shown))):
         detail = replace(detail, facts=(("Made", f"{detail.nodes[0]} at {site}"),))
     return replace(part.finding, _detail=detail)
+
+
+def _is_notable(route: Route, size: int) -> bool:
+    """A finished frame holds those that called it, ours among them. Only their data is news."""
+    ours = any(package(node.module) == "cyclecheck" for _, node in route.steps)
+    return size >= _NOTABLE and route.end.role != "frame" and not ours
 
 
 def _explain(shape: Shape, rules: Rules) -> tuple[list[_Part], list[str]]:

@@ -302,3 +302,19 @@ def test_the_text_does_not_depend_on_the_hash_seed():
     outputs = {run_code(code, env={"PYTHONHASHSEED": seed}) for seed in "123"}
     assert len(outputs) == 1
     assert "in argparse" in outputs.pop()
+
+
+@pytest.mark.parametrize("size", [0, 100_000])
+def test_the_callers_of_a_frame_are_payload_only_for_their_data(size):
+    def catch():
+        try:
+            raise KeyError
+        except KeyError as error:
+            kept = error
+
+    def call(depth):
+        data = bytes(size) if depth == 0 else None
+        return call(depth - 1) if depth else catch()
+
+    text = " ".join(str(find_cycles(lambda: call(5))).split())
+    assert ("Holds:" in text) == ("f_back local data, a bytes of 100.0 kB" in text) == bool(size)
