@@ -85,7 +85,7 @@ class Listing:
         taker = self._taker()
         next(taker)
         vars(_STDERR)["write"] = self._lines.append if FREE_THREADED else taker.send
-        self._planted: object = Planted().abandon(self._hand_over)
+        self._planted: Callable[[], Planted | None] = Planted().abandon(self._hand_over)
         sys.stderr = _STDERR
         gc.set_debug(self._flags | gc.DEBUG_COLLECTABLE)
 
@@ -154,7 +154,10 @@ class Listing:
     def close(self) -> bool:
         """Put everything back, and say whether the collector listed its garbage."""
         self._unhook()
-        self._planted = None
+        if not self._heard and (untouched := self._planted()) is not None:
+            self._heard = True  # a step of the incremental collector that only marks
+            self._kept.append(untouched)
+        self._planted = type(None)  # the weak reference holds its callback, which holds us
         while self._kept:
             self._kept.pop().loop = None
         if self._dicts:
