@@ -15,6 +15,7 @@ from cyclecheck._heap.roots import Vantage
 from cyclecheck._introspect import dotted_name, is_a
 from cyclecheck._model.findings import Detail, Finding, Result
 from cyclecheck._model.shapes import Survivors, package
+from cyclecheck._model.text import counted
 
 #: Says whether an object of the named type in a group is beside the point.
 Excuse = Callable[[Survivors, str], bool]
@@ -29,13 +30,13 @@ def explain_growth(
     earlier: Iterable[int] | None = None,
     also: Iterable[str] = (),
     excuse: Excuse | None = None,
-    counted: Mapping[str, int] | None = None,
+    measured: Mapping[str, int] | None = None,
 ) -> Result:
     """Find who holds the new objects of the types in `needed`.
 
     `needed` says how many of each it takes to make a leak. `before` marks the objects that are not
     new, and `earlier` those that were there before the last run. Types in `also` may be holders.
-    `counted` has the growth at the last reading, since when more objects may have been made.
+    `measured` has the growth at the last reading, since when more objects may have been made.
     """
     ours = our_objects()
     suspects = [obj for obj in take_census().select({*needed, *also}, before) if obj is not ours]
@@ -44,7 +45,7 @@ def explain_growth(
     names = {id(cls): dotted_name(cls) for cls in _classes(holders.objects.values())}
     excused = bool(holders.set_aside)
     tallies = []
-    unexcused = Counter(counted)
+    unexcused = Counter(measured)
     for group in holders.groups:
         tally = Counter(names[id(type(holders.objects[key]))] for key in group.members)
         # io.StringIO, for one, keeps what is written to it in a list that it does not report.
@@ -53,7 +54,7 @@ def explain_growth(
             excused = True
             unexcused[name] -= tally.pop(name)
         tallies.append((group, tally))
-    if counted is not None:
+    if measured is not None:
         needed = {name: least for name, least in needed.items() if unexcused[name] >= least}
     if earlier is not None:  # a value that each run replaces has no part that old
         lasting = among(list(holders.objects.values()), earlier)
@@ -125,7 +126,7 @@ def as_growth(
 
 def types_text(growth: Mapping[str, int], limit: int = 6) -> str:
     ranked = sorted(growth.items(), key=lambda pair: (-pair[1], pair[0]))
-    more = f", and {len(ranked) - limit:,} more types" if len(ranked) > limit else ""
+    more = f", and {counted(len(ranked) - limit, 'more type')}" if len(ranked) > limit else ""
     return ", ".join(f"{name} +{count:,}" for name, count in ranked[:limit]) + more
 
 

@@ -125,7 +125,7 @@ class MemoryChecker:
                 rules,
                 Vantage(),
                 also=allowed,
-                counted=excess,
+                measured=excess,
                 # The untracked parts of an allowed object, such as its dict, come with it.
                 excuse=lambda group, name: (
                     name in loose

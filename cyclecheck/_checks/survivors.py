@@ -14,6 +14,7 @@ from cyclecheck._heap.sizes import Scale
 from cyclecheck._heap.tracing import allocation_site
 from cyclecheck._model.findings import Finding, Result, merge_findings
 from cyclecheck._model.shapes import Survivors
+from cyclecheck._model.text import counted
 
 _DETAILS = 3
 
@@ -69,7 +70,7 @@ def _by_holder(groups: list[Survivors], rules: Rules) -> list[Survivors]:
 def _details(kinds: Counter[str]) -> tuple[str, ...]:
     shown = [text if n == 1 else f"{text} (x{n:,})" for text, n in kinds.most_common(_DETAILS)]
     more = len(kinds) - _DETAILS
-    return (*shown, f"{more:,} more kinds") if more > 0 else tuple(shown)
+    return (*shown, counted(more, "more kind")) if more > 0 else tuple(shown)
 
 
 def narrow(group: Survivors, members: list[int]) -> bool:

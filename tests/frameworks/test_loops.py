@@ -14,8 +14,6 @@ from cyclecheck.tf import assert_no_leak
 from tests.snapshot_rules import SnapshotRules, snapshots
 from tests.support import fails
 
-pytestmark = pytest.mark.slow
-
 HISTORY = []
 
 
