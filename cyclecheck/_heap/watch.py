@@ -37,12 +37,17 @@ def give_the_collector_its_turn() -> None:
         return
     if GENERATIONAL:
         gc.collect(1)
-    if gc.get_count()[2] > thresholds[2] or not GENERATIONAL:
+    if not GENERATIONAL or _due(gc.get_count()[2], thresholds[2]):
         try:
             gc.set_threshold(1)
             _allocate()
         finally:
             gc.set_threshold(*thresholds)
+
+
+def _due(young_collections: int, threshold: int) -> bool:
+    """Past its threshold the collector mostly declines, so it is asked only now and then."""
+    return young_collections > threshold and (young_collections - threshold) % 4 == 1
 
 
 def _allocate() -> None:
