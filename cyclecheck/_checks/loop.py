@@ -131,6 +131,9 @@ class _Loop:
             if quiet >= 2 and (enough or self.busy > _PATIENCE):
                 return True
             calls *= 2 if calls >= 256 and self.busy > 0.1 else 4
+            if growth > allowed:  # go no further past the threshold than it takes to be sure
+                left = 1.2 * (self.limit - self.growth[-1]) * done / growth
+                calls = min(calls, max(math.ceil(left), done // 4, 1))
         return False
 
 

@@ -112,19 +112,29 @@ class Watch:
 
     def finish(self) -> None:
         """Show the sink the garbage that is left, and free it."""
+        idle = not self._whole_heap and self._nothing_is_new()  # before the lock makes an object
         with MONITOR.lock:
             gc.disable()
             self._check_hook()
-            if self._whole_heap or not self._see_what_young_collections_miss():
-                self._sweep_with_canary(OLDEST)
-            elif self._reached < OLDEST:
-                self._sweep_with_canary(self._reached)
-            elif not MONITOR.sweep(1 if GENERATIONAL else 0):
-                self.blind(_BUSY)
+            if not idle:
+                self._sweep()
             if self._block is not None:
                 garbage, closing = self._block.garbage(None if FREE_THREADED else self.new_ids())
                 self._see_all(snapshot(garbage, self._block.frame, closing))
             self.raise_swallowed()
+
+    def _nothing_is_new(self) -> bool:
+        """Say whether all that is young is ours. The canary shows that none has grown old."""
+        young = [] if self._reached else gc.get_objects(0)
+        return len(young) == 2 and young[0] is self._canary and young[1] is MONITOR.watchers
+
+    def _sweep(self) -> None:
+        if self._whole_heap or not self._see_what_young_collections_miss():
+            self._sweep_with_canary(OLDEST)
+        elif self._reached < OLDEST:
+            self._sweep_with_canary(self._reached)
+        elif not MONITOR.sweep(1 if GENERATIONAL else 0):
+            self.blind(_BUSY)
 
     def _sweep_with_canary(self, generation: int) -> None:
         assert self._canary is not None
@@ -238,8 +248,6 @@ class Watch:
         """
         objects = young_objects(min(self._reached, 1))
         older = self._new_among(OLDEST) if self._reached == OLDEST else []
-        if len(objects) + len(older) <= 1 and not self._reached:  # only the canary
-            return True
         if self._reached == OLDEST and id(self._canary) not in map(id, older):
             self.blind(FROZEN)
         older += older_neighbours(objects + older)

@@ -22,7 +22,7 @@ class Row(NamedTuple):
         ratio = None if self.theirs is None else self.ours / self.theirs
         shown, goal, met = "", "", None
         if ratio is not None:
-            cheaper = sign == ">=" or (not sign and ratio < 1)
+            cheaper = sign != "<=" and ratio < 1
             shown = f"{1 / ratio:,.1f}x cheaper" if cheaper else f"{ratio:.2f}x"
         if sign:
             limit = float(bound)
@@ -32,7 +32,7 @@ class Row(NamedTuple):
                 else ratio <= (limit if sign == "<=" else 1 / limit)
             )
             goal = {
-                "<": f"under {bound} {self.unit}",
+                "<": "none" if self.unit == "alarms" else f"under {bound} {self.unit}",
                 "<=": f"at most {bound}x",
                 ">=": f"{limit:,g}x cheaper",
             }[sign]

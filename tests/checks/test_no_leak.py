@@ -2,6 +2,7 @@ import ctypes
 import functools
 import io
 import itertools
+import re
 import sys
 import time
 
@@ -54,6 +55,12 @@ def test_a_failure_has_the_rate_the_types_the_holder_and_the_line(leak, words):
     for expected in ["Increase is too high", " a call", line, *words]:
         assert expected in str(error)
     assert error.report.findings[0].kind == "growth"
+
+
+def test_a_leak_is_stopped_soon_after_the_threshold():
+    error = fails(assert_no_leak, lambda: KEPT.append(b"x" * 100_000), None, 10)
+    calls = int(re.search(r"in (\d+) calls, against", str(error))[1])
+    assert 90 < calls < 180
 
 
 def test_a_native_leak():

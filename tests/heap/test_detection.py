@@ -11,7 +11,7 @@ import weakref
 import pytest
 
 from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
-from tests.support import FREE_THREADED, Job, Node, cuts, make_cycle
+from tests.support import FREE_THREADED, UNTRACED, Job, Node, cuts, make_cycle, run_code
 
 
 class Slotted:
@@ -488,3 +488,17 @@ def test_a_long_ring_gives_a_short_report_and_a_small_chart(length, tmp_path):
     assert len(str(report).splitlines()) < 15
     report.save(tmp_path / "ring.dot")
     assert (tmp_path / "ring.dot").stat().st_size < 2000
+
+
+@pytest.mark.skipif(FREE_THREADED, reason="needs generations")
+def test_code_that_leaves_no_new_object_needs_no_collection_at_its_end():
+    code = """
+        import gc, cyclecheck
+        gc.disable()
+        phases = []
+        gc.callbacks.append(lambda phase, info: phases.append(phase))
+        cyclecheck.find_cycles(lambda: None, scope="new")
+        assert cyclecheck.find_cycles(phases.clear, scope="new").ok
+        assert phases == []
+    """
+    run_code(code, env=UNTRACED)
