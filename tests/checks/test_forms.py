@@ -94,10 +94,11 @@ def test_a_with_block_in_a_coroutine(scope):
 
 def outcomes(case):
     result = unittest.TestResult()
-    unittest.defaultTestLoader.loadTestsFromTestCase(case).run(result)
+    suite = unittest.defaultTestLoader.loadTestsFromTestCase(case)
+    suite.run(result)
     assert not result.errors, result.errors[0][1]
     failed = sorted(test.id().rpartition(".")[2] for test, _ in result.failures)
-    return result.testsRun, failed, len(result.skipped)
+    return suite.countTestCases(), failed, len(result.skipped)
 
 
 def test_a_unittest_class():

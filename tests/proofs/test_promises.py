@@ -259,6 +259,11 @@ def test_in_a_forked_child(check):
     assert os.waitpid(children[0], 0)[1] == 0
 
 
+def unfreeze():
+    gc.unfreeze()
+    gc.collect()  # Python 3.12 freezes its immortal objects again
+
+
 @pytest.mark.parametrize(
     "name", ["garbage", "garbage block", "find_cycles", "tensors", "objects", "MemoryChecker"]
 )
@@ -267,7 +272,7 @@ def test_freezing_is_no_quiet_pass(name):
         with pytest.warns(RuntimeWarning, match=r"gc\.freeze\(\)"):
             CHECKS[name](gc.freeze)
     finally:
-        gc.unfreeze()
+        unfreeze()
 
 
 def test_objects_frozen_before_the_check_stay_frozen(scope):
@@ -276,7 +281,7 @@ def test_objects_frozen_before_the_check_stay_frozen(scope):
         assert cuts(find_cycles(make_cycle, scope=scope)) == ["Node.me"]
         assert gc.get_freeze_count() > 1000
     finally:
-        gc.unfreeze()
+        unfreeze()
 
 
 def test_removing_our_callback_is_no_quiet_pass(scope):
