@@ -79,8 +79,8 @@ def process_state():
     }
 
 
-#: For a child whose allocations a coverage tracer would disturb.
-UNTRACED = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_PROCESS_START": ""}
+#: For a child whose allocations our coverage tracer would disturb, or that runs its own.
+UNTRACED = {"COVERAGE_PROCESS_CONFIG": "", "COVERAGE_FILE": ""}
 
 
 def python(*arguments, cwd=None, env=None, **options):

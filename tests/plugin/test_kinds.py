@@ -4,6 +4,8 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
+from tests.support import UNTRACED
+
 from tests.plugin.test_flags import summary
 
 KINDS = {
@@ -178,7 +180,8 @@ def test_pdb_stops_in_the_test(suite):
 
 
 def test_pytest_cov(suite, monkeypatch):
-    monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
+    for name in UNTRACED:  # or it would take over the data of our own coverage
+        monkeypatch.delenv(name, raising=False)
     suite.tests(
         test_a="import mylib\ndef test_a(): mylib.Job()\ndef test_b(): mylib.Pair().left.clear()"
     )
