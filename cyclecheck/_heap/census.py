@@ -16,6 +16,7 @@ from cyclecheck import _frameworks
 from cyclecheck._heap.frames import is_function_frame, running_locals
 from cyclecheck._heap.monitor import MONITOR
 from cyclecheck._heap.neighbours import reachable, stays_local
+from cyclecheck._heap.referents import get_referents
 from cyclecheck._heap.roots import modules, our_variables, running_frames
 from cyclecheck._heap.sizes import Scale
 from cyclecheck._introspect import dotted_name, instance_dict, is_a, module_name
@@ -62,7 +63,7 @@ def our_objects() -> set[int]:
     # The cell of a running function's variable has no referrer either.
     cells = _frameworks.instances(gc.get_objects(), [CellType])
     held = set(map(id, values))
-    return ours | {id(cell) for cell in cells if held.issuperset(map(id, gc.get_referents(cell)))}
+    return ours | {id(cell) for cell in cells if held.issuperset(map(id, get_referents(cell)))}
 
 
 def _is_near(obj: object) -> bool:
@@ -76,7 +77,7 @@ def _is_record(obj: object) -> bool:
 def _untracked_referents(tracked: list[object]) -> Iterator[list[object]]:
     """Yield them a few at a time, so that the next pass finds them in the processor's cache."""
     for start in range(0, len(tracked), _CHUNK):
-        yield list(filterfalse(gc.is_tracked, gc.get_referents(*tracked[start : start + _CHUNK])))
+        yield list(filterfalse(gc.is_tracked, get_referents(*tracked[start : start + _CHUNK])))
 
 
 def _untracked(tracked: list[object], variables: list[object]) -> dict[int, object]:
@@ -86,7 +87,7 @@ def _untracked(tracked: list[object], variables: list[object]) -> dict[int, obje
             known = len(found)
             found.update(zip(map(id, level), level, strict=True))
             fresh = list(islice(reversed(found.values()), len(found) - known))
-            inner = gc.get_referents(*fresh) + _array_contents(fresh)
+            inner = get_referents(*fresh) + _array_contents(fresh)
             level = list(filterfalse(gc.is_tracked, inner))
     return found
 
@@ -109,7 +110,7 @@ def all_arrays() -> list[object]:
     for level in _untracked_referents(holders):
         while level := list(compress(level, map(worth_a_look, map(type, level)))):
             level = list(dict(zip(map(id, level), level, strict=True)).values())
-            inner = gc.get_referents(*level)
+            inner = get_referents(*level)
             if not containers.issuperset(map(type, level)):
                 arrays = [each for each in _frameworks.arrays(level) if id(each) not in found]
                 found.update(zip(map(id, arrays), arrays, strict=True))

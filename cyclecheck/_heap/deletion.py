@@ -8,6 +8,7 @@ from itertools import chain, starmap
 
 from cyclecheck._heap.frames import GENERATORS, generator_frame, stopped_locals
 from cyclecheck._heap.interpreter import BORROWED_STACK
+from cyclecheck._heap.referents import get_referents, safe_to_ask
 from cyclecheck._introspect import is_a
 
 
@@ -20,7 +21,7 @@ def count_references(objects: list[object]) -> tuple[list[int], Counter[int]]:
     objects.append(object())  # its count is what this reading itself adds
     counts: list[int]
     *counts, referents = chain(  # type: ignore[assignment]
-        map(sys.getrefcount, objects), starmap(gc.get_referents, [objects])
+        map(sys.getrefcount, objects), starmap(gc.get_referents, [safe_to_ask(objects)])
     )
     objects.pop()
     overhead = counts.pop()
@@ -62,7 +63,7 @@ def _drop_live(
     rest = dict(zip(keys, objects, strict=True))
     frontier = list(map(rest.pop, roots))
     while frontier and rest:
-        frontier = [rest.pop(key) for key in map(id, gc.get_referents(*frontier)) if key in rest]
+        frontier = [rest.pop(key) for key in map(id, get_referents(*frontier)) if key in rest]
     objects[:] = rest.values()
     return True
 

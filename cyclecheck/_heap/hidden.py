@@ -8,6 +8,7 @@ from types import CellType, ModuleType
 from cyclecheck import _frameworks
 from cyclecheck._heap.deletion import count_references
 from cyclecheck._heap.references import Namer
+from cyclecheck._heap.referents import get_referents
 from cyclecheck._introspect import class_module, class_name, flags, is_a
 from cyclecheck._model.shapes import Route, Survivors
 
@@ -68,7 +69,7 @@ class _Unreached:
         self.unexplained = _unexplained(self.objects, discounted)
         self.index = index = {id(obj): number for number, obj in enumerate(self.objects)}
         self.successors = [
-            [index[key] for key in map(id, gc.get_referents(obj)) if key in index]
+            [index[key] for key in map(id, get_referents(obj)) if key in index]
             for obj in self.objects
         ]
         self.hiding: set[tuple[int, int]] = set()  # the edges that the collector does not see
@@ -132,7 +133,7 @@ def _collect(suspects: list[object], seen: set[int]) -> list[object]:
     suspects.clear()
     frontier = list(found.values())
     while frontier:
-        targets = gc.get_referents(*frontier)
+        targets = get_referents(*frontier)
         targets += [target for _, target in _frameworks.hidden_references(frontier)]
         fresh = {
             id(obj): obj
@@ -152,9 +153,9 @@ def _unexplained(objects: list[object], discounted: Counter[int]) -> set[int]:
     counts, inside = count_references(objects)
     inside.update(discounted)
     for obj in objects if discounted else ():  # a variable that a nested function shares
-        if type(obj) is CellType and any(id(held) in discounted for held in gc.get_referents(obj)):
+        if type(obj) is CellType and any(id(held) in discounted for held in get_referents(obj)):
             inside[id(obj)] += 1
-            inside.subtract(map(id, gc.get_referents(obj)))
+            inside.subtract(map(id, get_referents(obj)))
     return {n for n, count in enumerate(counts) if count > inside[id(objects[n])]}
 
 

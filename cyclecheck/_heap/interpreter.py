@@ -18,4 +18,7 @@ BORROWED_STACK = sys.version_info >= (3, 14)
 #: Reading `f_locals` rewrites a dictionary that the frame then keeps.
 LOCALS_SNAPSHOT = sys.version_info < (3, 13)
 
+#: The `_asyncio` module must not be asked for its referents; see referents.py.
+LISTS_FREED_OBJECTS = sys.version_info[:2] == (3, 12)
+
 OLDEST = 2

@@ -7,6 +7,7 @@ from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from cyclecheck._heap.frames import GENERATORS
+from cyclecheck._heap.referents import get_referents
 
 _HOPS = 3
 _SPARE = 200  # old objects to look at beyond one for each new one
@@ -24,7 +25,7 @@ def older_neighbours(objects: list[object]) -> list[object]:
     frontier = objects
     for _ in range(_HOPS):
         start = len(found)
-        for obj in filter(gc.is_tracked, gc.get_referents(*frontier)):
+        for obj in filter(gc.is_tracked, get_referents(*frontier)):
             if id(obj) in seen:
                 continue
             seen.add(id(obj))
@@ -57,7 +58,7 @@ def reachable(
     found = dict(zip(map(id, start), start, strict=True))
     frontier = start
     while frontier:
-        step = {id(o): o for o in gc.get_referents(*frontier) if id(o) not in found and accept(o)}
+        step = {id(o): o for o in get_referents(*frontier) if id(o) not in found and accept(o)}
         found.update(step)
         frontier = list(step.values())
     return list(found.values())

@@ -1,16 +1,16 @@
 """What else would be freed with a set of objects."""
 
-import gc
 import sys
 from collections import Counter
 from collections.abc import Iterable
 
 from cyclecheck import _frameworks
+from cyclecheck._heap.referents import get_referents
 
 
 def referents(objects: list[object]) -> list[object]:
     """Return what `objects` refer to, with the references that NumPy hides from the collector."""
-    found = gc.get_referents(*objects)
+    found = get_referents(*objects)
     for array in _frameworks.arrays(objects):
         found += [target for _, target in _frameworks.NUMPY.hidden_references(array)]
     return found

@@ -24,6 +24,7 @@ from typing import Any
 from cyclecheck import _frameworks
 from cyclecheck._heap import frames
 from cyclecheck._heap.nodes import class_node, node_of
+from cyclecheck._heap.referents import get_referents
 from cyclecheck._heap.sites import attribute_site
 from cyclecheck._introspect import (
     class_module,
@@ -103,7 +104,7 @@ class _Reading:
     __slots__ = ("folded", "named", "raw", "wanted")
 
     def __init__(self, obj: object, wanted: Container[int]) -> None:
-        self.raw = {id(target): target for target in gc.get_referents(obj)}
+        self.raw = {id(target): target for target in get_referents(obj)}
         self.wanted = wanted
         self.named: Named = []
         self.folded: set[int] = set()  # plumbing, which needs no name

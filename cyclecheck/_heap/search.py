@@ -11,6 +11,7 @@ from contextvars import Context
 from types import ModuleType
 
 from cyclecheck import _frameworks
+from cyclecheck._heap.referents import get_referents
 from cyclecheck._heap.roots import NOISE, RELEASED, Root, Vantage, find_roots
 from cyclecheck._introspect import instance_dict, is_a
 
@@ -106,15 +107,15 @@ class Search:
 
     def _expand(self, level: list[object]) -> list[object]:
         if not (self._blocked or self._deferred):
-            return gc.get_referents(*level)
+            return get_referents(*level)
         self._waiting += [(len(self._levels) - 1, o) for o in level if id(o) in self._deferred]
         level = [obj for obj in level if id(obj) not in self._deferred]
         special = [t for obj in level if id(obj) in self._blocked for t in self._targets(obj)]
-        return gc.get_referents(*[obj for obj in level if id(obj) not in self._blocked]) + special
+        return get_referents(*[obj for obj in level if id(obj) not in self._blocked]) + special
 
     def _targets(self, obj: object) -> list[object]:
         blocked = self._blocked.get(id(obj), ())
-        return [target for target in gc.get_referents(obj) if id(target) not in blocked]
+        return [target for target in get_referents(obj) if id(target) not in blocked]
 
     def _jump(self, references: list[tuple[int, object, object]]) -> None:
         """Go on through references given as (level of the source, source, target)."""
@@ -157,7 +158,7 @@ class Search:
         found = []
         for start in range(0, len(level) if keys else 0, _CHUNK):
             chunk = level[start : start + _CHUNK]
-            if not keys.isdisjoint(map(id, gc.get_referents(*chunk))):
+            if not keys.isdisjoint(map(id, get_referents(*chunk))):
                 found += [(obj, keys.intersection(map(id, self._targets(obj)))) for obj in chunk]
         found = [pair for pair in found if pair[1]]
         return sorted(found, key=lambda pair: -sum(map(wanted.__getitem__, pair[1])))

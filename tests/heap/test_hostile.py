@@ -5,7 +5,7 @@ import weakref
 import pytest
 
 import cyclecheck
-from tests.support import Node, cuts, fails
+from tests.support import Node, cuts, fails, run_code
 
 CALLS = []
 ARMED = []
@@ -105,3 +105,21 @@ def test_a_class_without_a_proper_module():
         instance.me = instance
 
     assert cuts(cyclecheck.find_cycles(body)) == ["Odd.me"]
+
+
+def test_the_asyncio_module_survives_every_walk():
+    """On Python 3.12, asking it for its referents after a future was awaited corrupts it."""
+    run_code("""
+        import resource, cyclecheck
+        resource.setrlimit(resource.RLIMIT_DATA, (3_000_000_000,) * 2)  # a corrupt one fills memory
+
+        def body():
+            import asyncio
+            asyncio.run(asyncio.sleep(0.001))
+
+        for scope in ("new", "heap"):
+            cyclecheck.find_cycles(body, scope=scope)
+        import _asyncio
+        assert cyclecheck.why_alive(_asyncio.Future.__dict__["done"]).findings
+        cyclecheck.assert_no_new_objects(body, types=set)()
+    """)

@@ -4,9 +4,8 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from tests.support import UNTRACED
-
 from tests.plugin.test_flags import summary
+from tests.support import UNTRACED
 
 KINDS = {
     "unittest": """

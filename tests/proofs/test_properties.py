@@ -17,13 +17,16 @@ def alive(watchers):
     return {number for number, watcher in enumerate(watchers) if watcher() is not None}
 
 
-def left_for_the_collector(spec, remove=()):
-    """Return the nodes that reference counting alone fails to free, once `remove` is cut."""
+def left_for_the_collector(spec, remove=(), among=()):
+    """Return the nodes that reference counting alone fails to free, once `remove` is cut.
+
+    Only the nodes in `among` are cut: cutting a live one could let go of a further cycle.
+    """
     kinds, edges, keep, _ = spec
     nodes, tags = graphs.build(kinds, edges, range(len(kinds)))
     watchers, kept = list(map(weakref.ref, tags)), [nodes[number] for number in keep]
     for name in remove:
-        graphs.cut(nodes, name)
+        graphs.cut([nodes[number] for number in among], name)
     del nodes, tags
     before = alive(watchers)
     gc.collect(2 if FREE_THREADED else 0)
@@ -57,8 +60,9 @@ def test_random_graphs(gc_off, spec):
     natural = range(len(kinds))
     report = check(spec, natural, "new")
 
-    assert report.ok == (not left_for_the_collector(spec))
-    assert not left_for_the_collector(spec, remove=cuts(report))
+    garbage = left_for_the_collector(spec)
+    assert report.ok == (not garbage)
+    assert not left_for_the_collector(spec, remove=cuts(report), among=garbage)
 
     nodes, _ = graphs.build(kinds, edges, natural)
     errors = [node for node in nodes if isinstance(node, LookupError)]
