@@ -79,6 +79,9 @@ def _label(lines: tuple[str, ...]) -> str:
     safe = (re.sub(special, lambda match: f"#{ord(match[0])};", line) for line in lines)
     # It looks for $$maths$$ and fa:icons after decoding, so a zero-width space breaks those up.
     label = re.sub(r"#36;(?=#36;)|#58;(?=fa)", r"\g<0>#8203;", "<br>".join(safe))
+    # In a box it also reads Markdown after decoding, which would make `__main__` a bold "main".
+    if re.search("#42;|#95;", label):
+        label = f"<div>{label}</div>"
     return f'"{label.strip() or "#32;"}"'
 
 

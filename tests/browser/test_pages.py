@@ -122,6 +122,7 @@ def test_mermaid_draws_every_kind_of_finding(page, tmp_path):
     assert len(texts) == 4
     for words in ("tests.support.Job", ".errCUT HERE", ".__traceback__", "10.1 kB"):
         assert words in texts[0]
+    assert "module __main__" in texts[1]
 
 
 def test_names_stay_text_in_mermaid(page, tmp_path):
