@@ -144,7 +144,7 @@ def step(obj, name):
             return [obj.__traceback__.tb_frame]
         if name.startswith("closure "):
             cells = zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
-        return [cell.cell_contents for variable, cell in cells if variable == name[8:]]
+            return [cell.cell_contents for variable, cell in cells if variable == name[8:]]
         if name.startswith("local "):
             return [getattr(obj, "gi_frame", obj).f_locals[name[6:]]]
         return [eval(f"obj{name}", {"obj": obj})]
