@@ -19,7 +19,7 @@ from cyclecheck._explain.rules import (
     mock_by_products,
 )
 from cyclecheck._graph import cyclic_components
-from cyclecheck._model.findings import Detail, Finding, Payload, Result, merge_findings
+from cyclecheck._model.findings import Detail, Finding, Payload, Result, join_cuts, merge_findings
 from cyclecheck._model.shapes import Node, Origin, Reference, Route, Shape, package
 
 _LOOPS_KEPT = 8
@@ -89,7 +89,12 @@ class Tally:
         if total is None:
             total = self._totals[part.finding.fingerprint] = _Total(_example(part, cycle), size)
         elif size > 1.25 * total.largest:
-            total.example, total.largest = _example(part, cycle), size
+            cuts = join_cuts(part.finding.cuts, total.example.cuts)
+            total.example, total.largest = replace(_example(part, cycle), cuts=cuts), size
+        elif part.finding.cuts != total.example.cuts:
+            cuts = join_cuts(total.example.cuts, part.finding.cuts)
+            if cuts != total.example.cuts:
+                total.example = replace(total.example, cuts=cuts)
         total.count += 1
         total.objects += -(-sum(map(cycle.objects.__getitem__, part.members)) // part.sharers)
         total.bytes += size

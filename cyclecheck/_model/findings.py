@@ -1,5 +1,6 @@
 """Findings, and the result of a check as plain data."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -103,8 +104,19 @@ def _add_up(group: list[Finding]) -> Finding:
         count=sum(f.count for f in group),
         objects=sum(f.objects for f in group),
         bytes=sum(f.bytes for f in group),
+        cuts=join_cuts(example.cuts, {cut for f in group for cut in f.cuts}),
         _tests=tuple(sorted({test for f in group for test in f._tests})),
     )
+
+
+def join_cuts(shown: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:
+    """Return cuts that serve all occurrences. Items that differ in their index become `[*]`."""
+    joined: dict[str, str] = {}
+    for cut in (*shown, *sorted(others)):
+        general = re.sub(r"\[[^\[]*\]$", "[*]", cut)
+        if joined.setdefault(general, cut) != cut:
+            joined[general] = general
+    return tuple(joined.values())
 
 
 def merge_results(results: Iterable[Result]) -> Result:

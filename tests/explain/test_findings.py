@@ -8,6 +8,7 @@ import pickle
 import pytest
 
 from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
+from cyclecheck._model.findings import merge_results
 from tests.support import ROOT, Job, Node, cuts, fails, job_report, make_cycle, run_code
 
 
@@ -318,3 +319,16 @@ def test_the_callers_of_a_frame_are_payload_only_for_their_data(size):
 
     text = " ".join(str(find_cycles(lambda: call(5))).split())
     assert ("Holds:" in text) == ("f_back local data, a bytes of 100.0 kB" in text) == bool(size)
+
+
+def test_the_cuts_serve_every_occurrence():
+    def knot(*places):
+        for place in places:
+            items = [None, None, bytes(1000 * place)]
+            items[place] = items
+
+    assert cuts(find_cycles(lambda: knot(1, 1))) == ["list[1]"]
+    for places in ((0, 1), (1, 0)):
+        assert cuts(find_cycles(functools.partial(knot, *places))) == ["list[*]"]
+    apart = [find_cycles(functools.partial(knot, place))._result for place in (0, 1)]
+    assert cuts(merge_results(apart)) == ["list[*]"]
