@@ -9,7 +9,7 @@ import psutil
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 _CACHED_SIZES = range(24, 1033, 16)
 _CACHE_DEPTH = 7
-_ATTEMPTS = 64  # malloc may hand out a larger chunk, which belongs to another size's cache
+_ROOMY = 4096  # what is left of this, once a cached size is cut from it, is too large for the cache
 
 
 class _Mallinfo(ctypes.Structure):
@@ -25,8 +25,8 @@ def _load_glibc() -> Any:
     libc.mallinfo2.restype = _Mallinfo
     libc.malloc.restype, libc.malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
     libc.free.restype, libc.free.argtypes = None, [ctypes.c_void_p]
-    libc.malloc_usable_size.restype = ctypes.c_size_t
-    libc.malloc_usable_size.argtypes = [ctypes.c_void_p]
+    libc.realloc.restype = ctypes.c_void_p
+    libc.realloc.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
     # With another allocator preloaded, glibc's figures never move.
     before = libc.mallinfo2()
     block = libc.malloc(100_000)
@@ -36,7 +36,6 @@ def _load_glibc() -> Any:
 
 
 _glibc = _load_glibc()
-_chunks = (ctypes.c_void_p * _ATTEMPTS)()
 
 
 def is_exact() -> bool:
@@ -56,15 +55,15 @@ def heap_in_use() -> int | None:
 
 
 def _fill_thread_cache() -> None:
-    """Chunks in glibc's per-thread cache count as used, so a leak that drains it would not show."""
+    """Chunks in glibc's per-thread cache count as used, so a leak that drains it would not show.
+
+    `malloc` may hand out a slightly larger chunk, any number of times, and that belongs to another
+    size's cache. Shrinking a roomy chunk gives the exact size.
+    """
+    malloc, realloc, free = _glibc.malloc, _glibc.realloc, _glibc.free
     for size in _CACHED_SIZES:
-        taken = exact = 0
-        while exact < _CACHE_DEPTH and taken < _ATTEMPTS:
-            _chunks[taken] = chunk = _glibc.malloc(size)
-            exact += _glibc.malloc_usable_size(chunk) == size
-            taken += 1
-        for number in range(taken):
-            _glibc.free(_chunks[number])
+        for _ in range(_CACHE_DEPTH):
+            free(realloc(malloc(_ROOMY), size))
 
 
 def trim() -> None:

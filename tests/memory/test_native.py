@@ -1,0 +1,33 @@
+import pytest
+
+from cyclecheck._memory import native
+from tests.support import UNTRACED, run_code
+
+
+@pytest.mark.skipif(not native.is_exact(), reason="needs glibc")
+@pytest.mark.parametrize("size", [24, 200, 1016])
+def test_a_small_allocation_shows_in_a_heap_full_of_slightly_larger_holes(size):
+    """malloc hands out such a hole whole, so asking it for `size` never refills that cache."""
+    output = run_code(
+        f"""
+        import ctypes
+        from cyclecheck._memory import native
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+        chunks = [libc.malloc({size} + 16) for _ in range(4000)]
+        for _ in range(4000):
+            libc.malloc({size})  # uses up the holes that fit
+        cached = [libc.malloc({size}) for _ in range(20)]
+        for chunk in chunks[::2] + cached[:7]:
+            libc.free(chunk)
+        native.trim()
+        steps = [0] * 5
+        for number in range(5):
+            before = native.heap_in_use()
+            libc.malloc({size})
+            steps[number] = native.heap_in_use() - before
+        print(steps[1:])
+    """,
+        env=UNTRACED,
+    )
+    assert output.strip() == str([size + 8] * 4)
