@@ -44,7 +44,9 @@ def check(spec, order, scope, collect=False):
         if collect:
             gc.collect(0)
 
-    return find_cycles(body, scope=scope)
+    report = find_cycles(body, scope=scope)
+    kept.clear()  # a kept exception's traceback leads back to this frame
+    return report
 
 
 @settings(
