@@ -155,13 +155,12 @@ class Watch:
             return []
         objects = gc.get_objects(0)
         for generation in range(1, self._reached + 1):
-            objects += self._new_among(generation)
+            objects += self._new_among(gc.get_objects(generation))
         if id(self._canary) not in map(id, objects):
             self.blind(FROZEN)
         return objects
 
-    def _new_among(self, generation: int) -> list[object]:
-        older = gc.get_objects(generation)
+    def _new_among(self, older: list[object]) -> list[object]:
         if len(self._noted) > len(older):  # most have died, so make a set of the living
             living = set(map(id, older))
             new = living.intersection(self._noted) | (living & self._new)
@@ -247,7 +246,11 @@ class Watch:
         They are left for the collector. Return False, having done nothing, if it has to be asked.
         """
         objects = young_objects(min(self._reached, 1))
-        older = self._new_among(OLDEST) if self._reached == OLDEST else []
+        older = gc.get_objects(OLDEST) if self._reached == OLDEST else []
+        if older:
+            if len(self._noted) > len(older):  # a full collection costs less than sorting them out
+                return False
+            older = self._new_among(older)
         if self._reached == OLDEST and id(self._canary) not in map(id, older):
             self.blind(FROZEN)
         older += older_neighbours(objects + older)

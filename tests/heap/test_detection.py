@@ -350,6 +350,19 @@ def test_new_scope_leaves_old_objects_alone():
     assert find_cycles(lambda: (holder.clear(), gc.collect()), scope="new").ok
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="without generations both scopes see the whole heap")
+def test_new_scope_when_the_code_makes_more_objects_than_the_heap_has(gc_off):
+    holder, heap = [old_plain_cycle()], len(gc.get_objects())
+
+    def body():
+        new, many = old_finalizer_cycle(), [[] for _ in range(2 * heap)]
+        gc.collect(1)
+        holder.clear()
+
+    report = find_cycles(body, scope="new")
+    assert (cuts(report), report.findings[0].count) == (["Breaks.table"], 1)
+
+
 def test_a_cycle_that_joins_an_old_object_to_a_new_one(scope):
     holder = [Node(items=[None])]
     gc.collect()
