@@ -16,8 +16,11 @@ _MARKERS = {
 }
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
+def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     flags.add(parser)
+    # pytest compiles every module of a plugin's package anew, to rewrite its assertions. For ours
+    # that is of no use and quadruples the time to load. There is no public way to decline.
+    getattr(pluginmanager.rewrite_hook, "_must_rewrite", set()).discard("cyclecheck")
 
 
 def pytest_configure(config: pytest.Config) -> None:

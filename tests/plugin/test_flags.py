@@ -44,6 +44,18 @@ def test_without_flags_nothing_changes_and_little_is_imported(suite):
     assert not (suite.path / ".cyclecheck").exists()
 
 
+def test_pytest_does_not_compile_our_modules_anew(suite):
+    suite.tests(
+        test_a="""
+        import sys
+        def test_loader():
+            loader = sys.modules["cyclecheck._heap.watch"].__spec__.loader
+            assert type(loader).__name__ == "SourceFileLoader"
+        """
+    )
+    suite.run("--cyclecheck").assert_outcomes(passed=1)
+
+
 def test_the_flag_fails_tests_and_sums_them_up(suite):
     suite.tests(test_a=TESTS)
     result = suite.run("--cyclecheck", "--cyclecheck-json=out/r.json", "--cyclecheck-html=r.html")
