@@ -19,6 +19,7 @@ from cyclecheck._heap.neighbours import reachable, stays_local
 from cyclecheck._heap.referents import get_referents
 from cyclecheck._heap.roots import modules, our_variables, running_frames
 from cyclecheck._heap.sizes import Scale
+from cyclecheck._heap.tracked import tracked_objects
 from cyclecheck._introspect import dotted_name, instance_dict, is_a, module_name
 from cyclecheck._model.shapes import package
 
@@ -46,7 +47,7 @@ def _variables() -> list[object]:
 
 def _tracked_and_variables() -> tuple[list[object], list[object]]:
     variables = _variables()
-    objects = gc.get_objects()
+    objects = tracked_objects()
     if MONITOR.watchers:  # running checks keep records
         ours = set(map(id, reachable([*MONITOR.watchers], _is_record)))
         objects = list(compress(objects, map(not_, map(ours.__contains__, map(id, objects)))))
@@ -61,7 +62,7 @@ def our_objects() -> set[int]:
             values += instance_dict(module).values()
     ours = set(map(id, reachable([v for v in values if not is_a(v, ModuleType)], _is_near)))
     # The cell of a running function's variable has no referrer either.
-    cells = _frameworks.instances(gc.get_objects(), [CellType])
+    cells = _frameworks.instances(tracked_objects(), [CellType])
     held = set(map(id, values))
     return ours | {id(cell) for cell in cells if held.issuperset(map(id, get_referents(cell)))}
 
@@ -104,7 +105,7 @@ def all_arrays() -> list[object]:
     # Only instances of C types go untracked, so hashing their types runs nobody's code.
     containers = frozenset({tuple, dict})
     worth_a_look = containers.union(cls for cls in classes if type(cls) is type).__contains__
-    variables, holders = _variables(), gc.get_objects()
+    variables, holders = _variables(), tracked_objects()
     found = {id(each): each for each in _frameworks.arrays(holders)}  # of Python subclasses
     holders += [variables, _array_contents(list(found.values()))]
     for level in _untracked_referents(holders):

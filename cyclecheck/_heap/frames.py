@@ -3,6 +3,7 @@
 import gc
 import inspect
 import sys
+from collections.abc import Iterable
 from types import AsyncGeneratorType, CodeType, CoroutineType, FrameType, GeneratorType
 from typing import Any
 
@@ -31,12 +32,18 @@ def is_ours(frame: FrameType) -> bool:
     return module_name(frame.f_globals).partition(".")[0] == "cyclecheck"
 
 
+def _by_name(variables: Iterable[tuple[object, object]]) -> dict[str, Any]:
+    """A namespace takes keys of any type, and hashing one could run its code."""
+    pairs = enumerate(list(variables))
+    return {key if type(key) is str else f"<key {n}>": value for n, (key, value) in pairs}
+
+
 def running_locals(frame: FrameType, *, other_thread: bool = False) -> dict[str, Any]:
     """Return a copy of the variables of a frame that is on a stack."""
     variables = frame.f_locals
     if not is_function_frame(frame):
-        return dict(dict.items(variables)) if is_a(variables, dict) else {}
-    copy = dict(variables.items())
+        return _by_name(dict.items(variables)) if is_a(variables, dict) else {}
+    copy = _by_name(variables.items())
     if LOCALS_SNAPSHOT:
         # The snapshot would pin variables that the code deletes later. It must stay if the code
         # holds it, or if a trace function in another thread is about to copy it back.
@@ -56,7 +63,7 @@ def stopped_locals(frame: FrameType, holder: object) -> tuple[dict[str, Any], di
         return running_locals(frame), {}
     dicts = {id(d): dict.copy(d) for d in gc.get_referents(holder) if type(d) is dict}
     snapshot = frame.f_locals
-    variables = dict(snapshot)
+    variables = _by_name(snapshot.items())
     snapshot.clear()
     snapshot.update(dicts.get(id(snapshot), ()))
     return variables, snapshot

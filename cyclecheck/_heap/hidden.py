@@ -1,6 +1,5 @@
 """Explain objects that no root reaches, by comparing reference counts with visible referrers."""
 
-import gc
 from collections import Counter
 from collections.abc import Callable, Container
 from types import CellType, ModuleType
@@ -9,6 +8,7 @@ from cyclecheck import _frameworks
 from cyclecheck._heap.deletion import count_references
 from cyclecheck._heap.references import Namer
 from cyclecheck._heap.referents import get_referents
+from cyclecheck._heap.tracked import tracked_objects
 from cyclecheck._introspect import class_module, class_name, flags, is_a
 from cyclecheck._model.shapes import Route, Survivors
 
@@ -126,7 +126,7 @@ class _Unreached:
 
 def _collect(suspects: list[object], seen: set[int]) -> list[object]:
     """Return the unreached objects, tracked or not, and empty `suspects`."""
-    found = {id(obj): obj for obj in gc.get_objects() if id(obj) not in seen}
+    found = {id(obj): obj for obj in tracked_objects() if id(obj) not in seen}
     for ours in (suspects, seen):
         found.pop(id(ours), None)
     found.update(zip(map(id, suspects), suspects, strict=True))

@@ -1,6 +1,5 @@
 """Group live objects by what holds them."""
 
-import gc
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from cyclecheck._heap.hidden import hidden_groups
 from cyclecheck._heap.references import Namer
 from cyclecheck._heap.roots import Vantage, is_noise
 from cyclecheck._heap.search import ANYWHERE, Search
+from cyclecheck._heap.tracked import tracked_objects
 from cyclecheck._model.shapes import Node, Reference, Route, Survivors
 
 #: Says why a reference does not count, or returns None.
@@ -80,7 +80,7 @@ def _blame_keeper(survivors: Survivors, vantage: Vantage) -> bool:
     tensorflow = _frameworks.TENSORFLOW
     if not survivors.route.end.module.startswith("tensorflow") or not tensorflow.is_imported():
         return True
-    keepers = tensorflow.keepers(gc.get_objects())
+    keepers = tensorflow.keepers(tracked_objects())
     if not keepers:
         return True
     search = Search(keepers, vantage, {}, set())

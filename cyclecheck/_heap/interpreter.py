@@ -18,6 +18,9 @@ BORROWED_STACK = sys.version_info >= (3, 14)
 #: Reading `f_locals` rewrites a dictionary that the frame then keeps.
 LOCALS_SNAPSHOT = sys.version_info < (3, 13)
 
+#: `tuple(iterator)` fills a tuple that the collector tracks, and resizes it as it goes.
+GROWS_TUPLES = sys.version_info < (3, 14)
+
 #: The `_asyncio` module must not be asked for its referents; see referents.py.
 LISTS_FREED_OBJECTS = sys.version_info[:2] == (3, 12)
 

@@ -20,6 +20,7 @@ from cyclecheck._heap.deletion import keep_garbage
 from cyclecheck._heap.doomed import Listing, Planted
 from cyclecheck._heap.interpreter import FREE_THREADED, GENERATIONAL, OLDEST
 from cyclecheck._heap.snapshot import Cycle, snapshot
+from cyclecheck._heap.tracked import tracked_ids, tracked_objects
 from cyclecheck._introspect import module_name
 
 _ROUNDS = 10  # finalizers can make new garbage for ever
@@ -31,7 +32,7 @@ class Watcher(Protocol):
     wants_garbage: bool
     error: BaseException | None
 
-    def note(self, young: list[object], generation: int) -> None: ...
+    def note(self, young: list[int], generation: int) -> None: ...
     def concerns(self, ids: Iterable[int]) -> bool: ...
     def see(self, cycle: Cycle) -> None: ...
     def blind(self, reason: str) -> None: ...
@@ -67,10 +68,10 @@ class _Resignal:
 def young_objects(generation: int) -> list[object]:
     """Return the objects that a collection of `generation` looks at."""
     if generation == OLDEST or FREE_THREADED:
-        return gc.get_objects()
-    objects = gc.get_objects(0)
+        return tracked_objects()
+    objects = tracked_objects(0)
     if generation:
-        objects += gc.get_objects(1)
+        objects += tracked_objects(1)
     return objects
 
 
@@ -143,7 +144,7 @@ class Monitor:
                 ran = self.sweep(0)
             else:
                 ran = self._collect(0, look=False).ran
-            if not ran or not gc.get_objects(0):
+            if not ran or not tracked_objects(0):
                 break
         return ran
 
@@ -188,7 +189,7 @@ class Monitor:
         if sweep is not None and (sweep.ran or sweep.thread != self._collecting_in):
             sweep = None
         if self.watchers:
-            young = [] if FREE_THREADED else gc.get_objects(0)
+            young = [] if FREE_THREADED else tracked_ids(0)
             for watcher in self.watchers:
                 watcher.note(young, generation)
             del young
@@ -230,10 +231,10 @@ class Monitor:
         certain = not objects or keep_garbage(objects)
         known = set(map(id, objects))
         if garbage := [obj for obj in objects if type(obj) is not Planted]:
-            young = gc.get_objects(0)
+            young = tracked_objects(0)
             self._show(garbage)
             # Naming gives some of them a dictionary, which is the same garbage and no new one.
-            known.update(set(map(id, gc.get_objects(0))).difference(map(id, young)))
+            known.update(set(map(id, tracked_objects(0))).difference(map(id, young)))
         return certain, known
 
     def _hold(self, sweep: _Sweep, garbage: list[object]) -> None:

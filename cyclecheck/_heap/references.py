@@ -211,6 +211,8 @@ class _Plan:
 
 def _read_sequence(base: Any) -> _Reader:
     def read(obj: object, reading: _Reading) -> None:
+        if base is not deque and len(gc.get_referents(obj)) < base.__len__(obj):
+            return  # C code is still filling it, and reading a gap would crash
         for index, value in enumerate(list(base.__iter__(obj))):
             if id(value) in reading.wanted:
                 grip = Grip.FIXED if base is tuple else Grip.ITEM

@@ -4,7 +4,6 @@ The search keeps only its levels, which C-level calls produce quickly. Parents a
 afterwards, and only for the objects on the way to a target.
 """
 
-import gc
 from collections import Counter
 from collections.abc import Mapping
 from contextvars import Context
@@ -13,6 +12,7 @@ from types import ModuleType
 from cyclecheck import _frameworks
 from cyclecheck._heap.referents import get_referents
 from cyclecheck._heap.roots import NOISE, RELEASED, Root, Vantage, find_roots
+from cyclecheck._heap.tracked import tracked_objects
 from cyclecheck._introspect import instance_dict, is_a
 
 #: In `blocked`, stands for every holder.
@@ -87,7 +87,7 @@ class Search:
 
     def _contexts(self) -> list[Root]:
         """Another thread's context variables are held by its thread state alone."""
-        return [Root(context) for context in _frameworks.instances(gc.get_objects(), [Context])]
+        return [Root(context) for context in _frameworks.instances(tracked_objects(), [Context])]
 
     def _spread(self, level: list[object]) -> None:
         seen = self.seen

@@ -1,6 +1,5 @@
 """Which tensors were made during a run and are still there."""
 
-import gc
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from cyclecheck import _frameworks
 from cyclecheck._heap.census import all_arrays
 from cyclecheck._heap.interpreter import FREE_THREADED
+from cyclecheck._heap.tracked import tracked_ids, tracked_objects
 from cyclecheck._heap.watch import Watch
 
 Handle = Callable[[], Any]
@@ -43,7 +43,7 @@ class NewTensors:
             if not adapter.tracked:
                 found += all_arrays()
             elif FREE_THREADED:
-                found += _frameworks.instances(gc.get_objects(), adapter.tensor_types())
+                found += _frameworks.instances(tracked_objects(), adapter.tensor_types())
         return {id(tensor): handle(tensor) for tensor in found}
 
     def on_import(self, starting: bool) -> None:
@@ -58,7 +58,7 @@ class NewTensors:
         listed = _without(self._listed(), self._old)
         own = _without(listed, self._imported)
         young = self._watch.new_objects()
-        recent = set(map(id, gc.get_objects(0))) if self._watch.imported else set()
+        recent = set(tracked_ids(0)) if self._watch.imported else set()
         for adapter, tensor in _frameworks.tensors(young, self._names):
             if adapter.tracked:
                 listed[id(tensor)] = handle(tensor)

@@ -14,6 +14,7 @@ from cyclecheck._heap.interpreter import FREE_THREADED, GENERATIONAL, OLDEST
 from cyclecheck._heap.monitor import MONITOR, young_objects
 from cyclecheck._heap.neighbours import older_neighbours, reachable
 from cyclecheck._heap.snapshot import Cycle, snapshot
+from cyclecheck._heap.tracked import tracked_ids, tracked_objects
 
 #: Takes each cycle, and whether an import made it.
 Sink = Callable[[Cycle, bool], None]
@@ -125,7 +126,7 @@ class Watch:
 
     def _nothing_is_new(self) -> bool:
         """Say whether all that is young is ours. The canary shows that none has grown old."""
-        young = [] if self._reached else gc.get_objects(0)
+        young = [] if self._reached else tracked_objects(0)
         return len(young) == 2 and young[0] is self._canary and young[1] is MONITOR.watchers
 
     def _sweep(self) -> None:
@@ -150,12 +151,12 @@ class Watch:
         """Return the tracked objects made since `start`, or none without generations."""
         self._check_hook()
         if FREE_THREADED:
-            if id(self._canary) not in map(id, gc.get_objects()):
+            if id(self._canary) not in map(id, tracked_objects()):
                 self.blind(FROZEN)
             return []
-        objects = gc.get_objects(0)
+        objects = tracked_objects(0)
         for generation in range(1, self._reached + 1):
-            objects += self._new_among(gc.get_objects(generation))
+            objects += self._new_among(tracked_objects(generation))
         if id(self._canary) not in map(id, objects):
             self.blind(FROZEN)
         return objects
@@ -201,18 +202,19 @@ class Watch:
 
     # What follows is called by the monitor.
 
-    def note(self, young: list[object], generation: int) -> None:
-        if not self._reached and self._canary and id(self._canary) not in map(id, young):
+    def note(self, young: list[int], generation: int) -> None:
+        """Take the ids of the objects that a collection is about to move out of generation 0."""
+        if not self._reached and self._canary and id(self._canary) not in young:
             self.blind(FROZEN)
         self._reached = max(self._reached, min(generation + 1, OLDEST) if GENERATIONAL else OLDEST)
         if self._importing:
-            self.imported.update(map(id, young))
+            self.imported.update(young)
         elif self.imported:
-            self.imported.difference_update(map(id, young))
+            self.imported.difference_update(young)
         if not self._whole_heap or self._block is not None:
             if len(self._noted) > 4_000_000:  # ids repeat, so the set stays as small as the heap
                 self.new_ids()
-            self._noted.fromlist(list(map(id, young)))
+            self._noted.fromlist(young)
 
     def concerns(self, ids: Iterable[int]) -> bool:
         return self._whole_heap or not self.new_ids().isdisjoint(ids)
@@ -246,7 +248,7 @@ class Watch:
         They are left for the collector. Return False, having done nothing, if it has to be asked.
         """
         objects = young_objects(min(self._reached, 1))
-        older = gc.get_objects(OLDEST) if self._reached == OLDEST else []
+        older = tracked_objects(OLDEST) if self._reached == OLDEST else []
         if older:
             if len(self._noted) > len(older):  # a full collection costs less than sorting them out
                 return False
@@ -261,7 +263,7 @@ class Watch:
             return False
         if not old.isdisjoint(map(id, objects)):
             # The sweep will show the rest: whatever no old object keeps alive.
-            self._noted.extend(map(id, gc.get_objects(0)))
+            self._noted.fromlist(tracked_ids(0))
             mixed = reachable([obj for obj in objects if id(obj) in old], set(map(id, objects)))
             self._see_all(snapshot(mixed, wanted=self.concerns))
         return True

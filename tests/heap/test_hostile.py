@@ -1,5 +1,6 @@
 """Inspection runs no user code."""
 
+import sys
 import weakref
 
 import pytest
@@ -95,6 +96,17 @@ def test_a_hostile_class_that_is_itself_garbage(make):
         ARMED.append(True)
 
     assert cuts(cyclecheck.find_cycles(body)) == ["class HostileObject"]
+
+
+@pytest.mark.parametrize("make", [0], indirect=True)
+def test_a_hostile_key_among_a_frames_variables(make):
+    def body():
+        frame = sys._getframe()
+        frame.f_locals[CLASSES[0]()] = kept = Node()
+        ARMED.append(True)
+        assert "body" in str(cyclecheck.why_alive(kept))
+
+    assert "local frame" in str(cyclecheck.find_cycles(body))
 
 
 def test_a_class_without_a_proper_module():
