@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -19,12 +19,14 @@ from cyclecheck._heap import imports
 from cyclecheck._heap.deletion import keep_garbage
 from cyclecheck._heap.doomed import Listing, Planted
 from cyclecheck._heap.interpreter import FREE_THREADED, GENERATIONAL, OLDEST
+from cyclecheck._heap.neighbours import reachable
+from cyclecheck._heap.pace import OUTPACED, Pace, is_fed_by_threads
 from cyclecheck._heap.snapshot import Cycle, snapshot
 from cyclecheck._heap.tracked import tracked_ids, tracked_objects
+from cyclecheck._heap.turns import PATIENCE, PAUSE, Turns
 from cyclecheck._introspect import module_name
 
 _ROUNDS = 10  # finalizers can make new garbage for ever
-_PATIENCE = 5.0  # seconds to wait for a collection that another thread is running
 
 
 class Watcher(Protocol):
@@ -46,23 +48,29 @@ class _Sweep:
     look: bool
     thread: int = field(default_factory=threading.get_ident)
     ran: bool = False
-    found: bool = False
+    found: int = 0  # objects
     held: list[object] = field(default_factory=list)  # seen, and not yet freed
 
 
 @dataclass(slots=True)
 class _Collection:
-    """What to undo when the running collection stops."""
+    """The running collection, and what to undo when it stops."""
 
+    generation: int
+    latecomers: list[int] | None = None  # the young ids as our hook ended, if there are threads
     flags: int | None = None
     saved_from: int | None = None
     listing: Listing | None = None
 
 
-class _Resignal:
-    """Sends a signal when freed. That runs no Python code, so the handler runs after our hook."""
+class _Afterwards:
+    """Return one from a hook to call a C function once the hook is over. No Python code runs in
+    between, and so neither does a signal's handler nor another thread."""
 
     __slots__ = ("__del__",)
+
+    def __init__(self, function: Callable[..., object], argument: object) -> None:
+        self.__del__ = functools.partial(function, argument)
 
 
 def young_objects(generation: int) -> list[object]:
@@ -79,10 +87,11 @@ class Monitor:
     def __init__(self) -> None:
         self.watchers: list[Watcher] = []
         self.lock = threading.RLock()
+        self.turns = Turns()
         self._sweep: _Sweep | None = None
         self._collection: _Collection | None = None
-        self._collecting_in: int | None = None
         self._interrupted = False
+        self._pace = Pace()
         self._outer_hook = sys.unraisablehook
         self._callback = self._on_collection
         self._hook = self._on_unraisable
@@ -97,11 +106,13 @@ class Monitor:
     def uninstall(self) -> None:
         if self.watchers:
             return
-        self._finish_collection()
+        with self.turns.reading():  # another thread must end its collection's listing itself
+            self._finish_collection()
+            if self._callback in gc.callbacks:
+                gc.callbacks.remove(self._callback)
         self._interrupted = False
+        self._pace = Pace()
         imports.listen(None)
-        if self._callback in gc.callbacks:
-            gc.callbacks.remove(self._callback)
         if sys.unraisablehook is self._hook:
             sys.unraisablehook = self._outer_hook
 
@@ -110,7 +121,7 @@ class Monitor:
 
     def after_fork(self) -> None:
         """Forget the checks of the threads that the child does not have."""
-        self.lock = threading.RLock()
+        self.lock, self.turns = threading.RLock(), Turns()
         if self.watchers:
             self.watchers = [w for w in self.watchers if w.thread == threading.get_ident()]
             self._sweep = None
@@ -122,18 +133,23 @@ class Monitor:
         Return False if the collector would not run.
         """
         held: list[object] = []
+        found: list[int] = []
         for rounds_left in reversed(range(_ROUNDS)):
             sweep = self._collect(generation, look=True)
             if not sweep.ran:
                 return False
             held += sweep.held
             sweep.held.clear()
-            if not (sweep.found and rounds_left):
+            found.append(sweep.found)
+            last = not rounds_left or is_fed_by_threads(found)
+            if last or not sweep.found:
                 if not held:
                     break
                 held.clear()
                 generation = min(generation + 1, OLDEST)
                 self._collect(generation, look=False)
+                if last:
+                    break
             generation = max(generation, 1)
         return True
 
@@ -159,49 +175,74 @@ class Monitor:
         sweep = _Sweep(look)
         deadline = None
         try:
-            while self._collecting_in != sweep.thread:  # else we are inside a finalizer
+            while self.turns.collector != sweep.thread:  # else we are inside a finalizer
                 self._sweep = sweep
                 gc.collect(generation)
-                deadline = deadline or time.monotonic() + _PATIENCE
+                deadline = deadline or time.monotonic() + PATIENCE
                 if sweep.ran or time.monotonic() >= deadline:
                     break
-                time.sleep(0.001)
+                time.sleep(PAUSE)
         finally:
             self._sweep = None
         return sweep
 
-    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
+    def _on_collection(self, phase: str, info: dict[str, int]) -> object:
         try:
             if phase == "start":
-                self._start_collection(info["generation"])
+                latecomers = self._start_collection(info["generation"]).latecomers
+                if latecomers is not None:
+                    return _Afterwards(latecomers.extend, tracked_ids(0))
             else:
                 self._finish_collection()
         except KeyboardInterrupt:
             raise  # to _on_unraisable
         except BaseException as error:
             self._fail(error)
+        return None
 
-    def _start_collection(self, generation: int) -> None:
+    def _start_collection(self, generation: int) -> _Collection:
         self._finish_collection()  # in case an interrupt cut the last "stop" callback short
-        self._collecting_in = threading.get_ident()
-        self._collection = collection = _Collection()
+        self.turns.begin_collecting()
+        collection = _Collection(generation)
+        if self.was_removed():  # the last check ended meanwhile, so no "stop" will follow
+            self.turns.collector = None
+            return collection
+        self._collection = collection
         sweep = self._sweep
-        if sweep is not None and (sweep.ran or sweep.thread != self._collecting_in):
+        if sweep is not None and (sweep.ran or sweep.thread != self.turns.collector):
             sweep = None
         if self.watchers:
-            young = [] if FREE_THREADED else tracked_ids(0)
-            for watcher in self.watchers:
-                watcher.note(young, generation)
-            del young
+            self._note([] if FREE_THREADED else list(tracked_ids(0)), generation)
+            if _thread._count() and not FREE_THREADED:
+                collection.latecomers = []
         wanted = any(w.wants_garbage for w in self.watchers)
         if sweep is not None:
             sweep.ran = True
             collection.flags = gc.get_debug()
             gc.set_debug(0)
-            if sweep.look:
+            if sweep.look and self._keeps_up():
                 self._look_twice(collection, sweep, generation, wanted)
-        elif wanted:
+        elif wanted and self._keeps_up():
             self._look_ahead(collection, generation)
+        return collection
+
+    def _note(self, young: list[int], generation: int) -> None:
+        for watcher in self.watchers:
+            watcher.note(young, generation)
+
+    def _note_latecomers(self) -> None:
+        """What other threads made while our hook ran is part of the collection, and is new too."""
+        collection = self._collection
+        if collection is not None and collection.latecomers is not None:
+            self._note([*collection.latecomers, *tracked_ids(0)], collection.generation)
+            collection.latecomers.clear()
+
+    def _keeps_up(self) -> bool:
+        behind = self._pace.must_skip()
+        for watcher in self.watchers if behind else ():
+            if watcher.wants_garbage:
+                watcher.blind(OUTPACED)
+        return not behind
 
     def _look_twice(
         self, collection: _Collection, sweep: _Sweep, generation: int, wanted: bool
@@ -209,11 +250,12 @@ class Monitor:
         """Inspect the young objects, and have the collector say what else it finds."""
         garbage = [] if FREE_THREADED or not wanted else young_objects(min(generation, 1))
         certain, known = self._inspect(garbage)
-        sweep.found = any(type(obj) is not Planted for obj in garbage)
+        sweep.found = sum(type(obj) is not Planted for obj in garbage)
         if not sweep.found and wanted:
             collection.saved_from = len(gc.garbage)
             gc.set_debug(gc.DEBUG_SAVEALL)
-        if sweep.found or not certain or generation == OLDEST or not GENERATIONAL:
+        more = sweep.found or not certain or generation == OLDEST or not GENERATIONAL
+        if more and self._keeps_up():
             hold = functools.partial(self._hold, sweep)
             collection.listing = Listing(hold, known, holds=True)
 
@@ -224,27 +266,34 @@ class Monitor:
         automatic = gc.isenabled() and 0 < gc.get_threshold()[0] < gc.get_count()[0]
         if not automatic and not FREE_THREADED:
             _, known = self._inspect(young_objects(min(generation, 1)))
-        collection.listing = Listing(self._show, known)
+        if self._keeps_up():
+            collection.listing = Listing(self._show, known)
 
     def _inspect(self, objects: list[object]) -> tuple[bool, set[int]]:
         """Narrow `objects` to garbage and show it. Return whether that was all, and its ids."""
+        before = gc.get_count()[0]
         certain = not objects or keep_garbage(objects)
         known = set(map(id, objects))
         if garbage := [obj for obj in objects if type(obj) is not Planted]:
             young = tracked_objects(0)
             self._show(garbage)
             # Naming gives some of them a dictionary, which is the same garbage and no new one.
-            known.update(set(map(id, tracked_objects(0))).difference(map(id, young)))
+            fresh = set(tracked_ids(0)).difference(map(id, young))
+            known.update(map(id, reachable(garbage, fresh)))
+            self._pace.measure(allowed=before + len(garbage))
         return certain, known
 
     def _hold(self, sweep: _Sweep, garbage: list[object]) -> None:
-        sweep.found = True
+        sweep.found += len(garbage)
+        self._pace.saw_garbage = True
         if any(w.wants_garbage for w in self.watchers):
             sweep.held += garbage
             self._show(garbage)
 
     def _show(self, garbage: list[object]) -> None:
         """All watchers get one snapshot, since taking it gives instances a dictionary."""
+        self._pace.saw_garbage = True
+        self._note_latecomers()
         watchers = [watcher for watcher in self.watchers if watcher.wants_garbage]
         if len(watchers) == 1:
             for cycle in snapshot(garbage, wanted=watchers[0].concerns):
@@ -261,6 +310,7 @@ class Monitor:
             return
         saved: list[Any] = []
         try:
+            self._note_latecomers()
             if collection.listing is not None and not collection.listing.close():
                 for watcher in self.watchers:
                     watcher.blind("the collector did not list its garbage")
@@ -270,7 +320,7 @@ class Monitor:
             if collection.saved_from is not None:
                 saved = gc.garbage[collection.saved_from :]
                 del gc.garbage[collection.saved_from :]
-            self._collection = self._collecting_in = None
+            self._collection = self.turns.collector = None
         for obj in saved:
             if type(obj) is Planted:
                 obj.loop = None
@@ -278,6 +328,7 @@ class Monitor:
             seen = set(map(id, sweep.held))
             if unseen := [o for o in saved if type(o) is not Planted and id(o) not in seen]:
                 self._hold(sweep, unseen)
+        self._pace.measure(allowed=len(sweep.held) if sweep else 0)
 
     def _on_import(self, starting: bool) -> None:
         mine = [w for w in self.watchers if w.thread == threading.get_ident()]
@@ -307,10 +358,7 @@ class Monitor:
         self._interrupted = True
         for watcher in self.watchers:
             watcher.blind("an interrupt struck during a collection")
-        again = _Resignal()
-        signum = getattr(error, "signum", signal.SIGINT)
-        again.__del__ = functools.partial(_thread.interrupt_main, signum)  # type: ignore[attr-defined]
-        return again
+        return _Afterwards(_thread.interrupt_main, getattr(error, "signum", signal.SIGINT))
 
 
 MONITOR = Monitor()

@@ -40,9 +40,9 @@ def tracked_objects(generation: int | None = None) -> list[Any]:
     return objects
 
 
-def tracked_ids(generation: int) -> list[int]:
-    """Return the ids of a generation's objects, and of a few that are gone when this returns."""
-    return list(map(id, _listing(generation)))
+def tracked_ids(generation: int) -> Iterator[int]:
+    """Return the ids of a generation's objects, and of a few of ours. Read them in one C call."""
+    return map(id, _listing(generation))
 
 
 def _listing(generation: int | None) -> Iterator[Any]:

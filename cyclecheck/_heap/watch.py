@@ -93,6 +93,7 @@ class Watch:
             if not MONITOR.watchers and not self._whole_heap and gc.get_count()[1] > 5:
                 give_the_collector_its_turn()
             MONITOR.install()
+            gc.disable()  # or another thread's collection could slip in before we are listed
             if not self._clear_the_ground():
                 self.blind(_BUSY)
             for other in MONITOR.watchers:
@@ -100,6 +101,8 @@ class Watch:
                     self._overlap(other)
             self._canary = Planted()
             MONITOR.watchers = [*MONITOR.watchers, self]
+            if self._settings[0]:
+                gc.enable()
 
     def _clear_the_ground(self) -> bool:
         if self._whole_heap:
@@ -130,7 +133,9 @@ class Watch:
         return len(young) == 2 and young[0] is self._canary and young[1] is MONITOR.watchers
 
     def _sweep(self) -> None:
-        if self._whole_heap or not self._see_what_young_collections_miss():
+        with MONITOR.turns.reading():
+            needs_all = self._whole_heap or not self._see_what_young_collections_miss()
+        if needs_all:
             self._sweep_with_canary(OLDEST)
         elif self._reached < OLDEST:
             self._sweep_with_canary(self._reached)
@@ -154,9 +159,10 @@ class Watch:
             if id(self._canary) not in map(id, tracked_objects()):
                 self.blind(FROZEN)
             return []
-        objects = tracked_objects(0)
-        for generation in range(1, self._reached + 1):
-            objects += self._new_among(tracked_objects(generation))
+        with MONITOR.lock, MONITOR.turns.reading():
+            objects = tracked_objects(0)
+            for generation in range(1, self._reached + 1):
+                objects += self._new_among(tracked_objects(generation))
         if id(self._canary) not in map(id, objects):
             self.blind(FROZEN)
         return objects
@@ -263,7 +269,7 @@ class Watch:
             return False
         if not old.isdisjoint(map(id, objects)):
             # The sweep will show the rest: whatever no old object keeps alive.
-            self._noted.fromlist(tracked_ids(0))
+            self._noted.extend(tracked_ids(0))
             mixed = reachable([obj for obj in objects if id(obj) in old], set(map(id, objects)))
             self._see_all(snapshot(mixed, wanted=self.concerns))
         return True

@@ -79,9 +79,9 @@ def test_checks_beside_a_thread_that_builds_tuples():
         thread = threading.Thread(target=build)
         thread.start()
         try:
-            for _ in range(30):
-                assert cyclecheck.find_cycles(body, scope="new").ok
-            assert cyclecheck.find_cycles(body).ok
+            for scope in ["new"] * 30 + ["heap"]:
+                report = cyclecheck.find_cycles(body, scope=scope)
+                assert report.ok, report
             cyclecheck.assert_no_new_objects(body, types=set)()
             assert thread.is_alive()
         finally:

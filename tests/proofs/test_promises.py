@@ -314,7 +314,7 @@ def test_checks_that_overlap_in_two_threads_warn(scope):
 
 
 def test_a_check_inside_a_finalizer_says_that_it_cannot_see(scope, monkeypatch):
-    monkeypatch.setattr(monitor, "_PATIENCE", 0.01)
+    monkeypatch.setattr(monitor, "PATIENCE", 0.01)
 
     class Checks:
         def __del__(self):
