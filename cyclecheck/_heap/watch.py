@@ -93,16 +93,14 @@ class Watch:
             if not MONITOR.watchers and not self._whole_heap and gc.get_count()[1] > 5:
                 give_the_collector_its_turn()
             MONITOR.install()
-            gc.disable()  # or another thread's collection could slip in before we are listed
             if not self._clear_the_ground():
                 self.blind(_BUSY)
             for other in MONITOR.watchers:
                 if isinstance(other, Watch) and other.thread != self.thread:
                     self._overlap(other)
-            self._canary = Planted()
-            MONITOR.watchers = [*MONITOR.watchers, self]
-            if self._settings[0]:
-                gc.enable()
+            with MONITOR.turns.reading():  # a collection must find us listed, or no canary yet
+                self._canary = Planted()
+                MONITOR.watchers = [*MONITOR.watchers, self]
 
     def _clear_the_ground(self) -> bool:
         if self._whole_heap:

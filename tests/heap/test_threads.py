@@ -109,6 +109,19 @@ def test_no_collection_runs_while_the_generations_are_read(monkeypatch):
     assert events == ["read", "collected"]
 
 
+def test_another_thread_collects_just_as_the_check_starts(monkeypatch):
+    planted, thread = watch.Planted, threading.Thread(target=gc.collect, args=(0,))
+
+    def plant_slowly():
+        canary = planted()
+        thread.start()
+        thread.join(0.2)
+        return canary
+
+    monkeypatch.setattr(watch, "Planted", plant_slowly)
+    assert "missed" not in str(find_cycles(thread.join, scope="new"))
+
+
 def test_the_code_raises_while_another_thread_is_collecting(monkeypatch, scope):
     before, there, look = process_state(), threading.Event(), Monitor._look_ahead
     thread = threading.Thread(target=gc.collect)
