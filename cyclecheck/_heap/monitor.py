@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from array import array
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -22,7 +23,7 @@ from cyclecheck._heap.interpreter import FREE_THREADED, GENERATIONAL, OLDEST
 from cyclecheck._heap.neighbours import reachable
 from cyclecheck._heap.pace import OUTPACED, Pace, is_fed_by_threads
 from cyclecheck._heap.snapshot import Cycle, snapshot
-from cyclecheck._heap.tracked import tracked_ids, tracked_objects
+from cyclecheck._heap.tracked import IDS, tracked_objects, young_ids, young_ids_when_read
 from cyclecheck._heap.turns import PATIENCE, PAUSE, Turns
 from cyclecheck._introspect import module_name
 
@@ -34,7 +35,7 @@ class Watcher(Protocol):
     wants_garbage: bool
     error: BaseException | None
 
-    def note(self, young: list[int], generation: int) -> None: ...
+    def note(self, young: Callable[[], "array[int]"], generation: int) -> None: ...
     def concerns(self, ids: Iterable[int]) -> bool: ...
     def see(self, cycle: Cycle) -> None: ...
     def blind(self, reason: str) -> None: ...
@@ -57,7 +58,7 @@ class _Collection:
     """The running collection, and what to undo when it stops."""
 
     generation: int
-    latecomers: list[int] | None = None  # the young ids as our hook ended, if there are threads
+    latecomers: "array[int] | None" = None  # the young ids as our hook ended, if there are threads
     flags: int | None = None
     saved_from: int | None = None
     listing: Listing | None = None
@@ -191,7 +192,7 @@ class Monitor:
             if phase == "start":
                 latecomers = self._start_collection(info["generation"]).latecomers
                 if latecomers is not None:
-                    return _Afterwards(latecomers.extend, tracked_ids(0))
+                    return _Afterwards(latecomers.extend, young_ids_when_read())
             else:
                 self._finish_collection()
         except KeyboardInterrupt:
@@ -212,9 +213,10 @@ class Monitor:
         if sweep is not None and (sweep.ran or sweep.thread != self.turns.collector):
             sweep = None
         if self.watchers:
-            self._note([] if FREE_THREADED else list(tracked_ids(0)), generation)
+            for watcher in self.watchers:
+                watcher.note(young_ids, generation)
             if _thread._count() and not FREE_THREADED:
-                collection.latecomers = []
+                collection.latecomers = array(IDS)
         wanted = any(w.wants_garbage for w in self.watchers)
         if sweep is not None:
             sweep.ran = True
@@ -226,23 +228,22 @@ class Monitor:
             self._look_ahead(collection, generation)
         return collection
 
-    def _note(self, young: list[int], generation: int) -> None:
-        for watcher in self.watchers:
-            watcher.note(young, generation)
-
     def _note_latecomers(self) -> None:
         """What other threads made while our hook ran is part of the collection, and is new too."""
         collection = self._collection
         if collection is not None and collection.latecomers is not None:
-            self._note([*collection.latecomers, *tracked_ids(0)], collection.generation)
-            collection.latecomers.clear()
+            young = collection.latecomers + young_ids()
+            del collection.latecomers[:]
+            for watcher in self.watchers:
+                watcher.note(lambda: young, collection.generation)
 
     def _keeps_up(self) -> bool:
-        behind = self._pace.must_skip()
-        for watcher in self.watchers if behind else ():
+        if not self._pace.must_skip():
+            return True
+        for watcher in self.watchers:
             if watcher.wants_garbage:
                 watcher.blind(OUTPACED)
-        return not behind
+        return False
 
     def _look_twice(
         self, collection: _Collection, sweep: _Sweep, generation: int, wanted: bool
@@ -278,7 +279,7 @@ class Monitor:
             young = tracked_objects(0)
             self._show(garbage)
             # Naming gives some of them a dictionary, which is the same garbage and no new one.
-            fresh = set(tracked_ids(0)).difference(map(id, young))
+            fresh = set(young_ids()).difference(map(id, young))
             known.update(map(id, reachable(garbage, fresh)))
             self._pace.measure(allowed=before + len(garbage))
         return certain, known

@@ -39,8 +39,8 @@ def attribute_site(cls: type, name: str) -> Site:
             for key, member in list(members.items())
             if type(key) is str and key not in _COPIERS
             for function in _functions(member)
-            for module in [function_module(function)]
             for line in _lines(function.__code__, name)
+            for module in [function_module(function)]
         ]
         if sites:
             places = list(dict.fromkeys(site.where for site in sites))

@@ -7,7 +7,7 @@ from typing import Any
 from cyclecheck import _frameworks
 from cyclecheck._heap.census import all_arrays
 from cyclecheck._heap.interpreter import FREE_THREADED
-from cyclecheck._heap.tracked import tracked_ids, tracked_objects
+from cyclecheck._heap.tracked import tracked_objects, young_ids
 from cyclecheck._heap.watch import Watch
 
 Handle = Callable[[], Any]
@@ -58,7 +58,7 @@ class NewTensors:
         listed = _without(self._listed(), self._old)
         own = _without(listed, self._imported)
         young = self._watch.new_objects()
-        recent = set(tracked_ids(0)) if self._watch.imported else set()
+        recent = set(young_ids()) if self._watch.imported else set()
         for adapter, tensor in _frameworks.tensors(young, self._names):
             if adapter.tracked:
                 listed[id(tensor)] = handle(tensor)

@@ -6,7 +6,9 @@ tuples leave the list before another thread can run. Guarded by tests/heap/test_
 """
 
 import _thread
+import ctypes
 import gc
+from array import array
 from collections.abc import Iterator
 from itertools import accumulate, chain, compress, count, repeat, starmap
 from operator import contains, getitem, is_, ne, not_, or_, setitem
@@ -21,6 +23,9 @@ _FULL = frozenset(
     accumulate(range(80), lambda n, _: (n + 10) * 5 // 4, initial=10) if GROWS_TUPLES else ()
 )
 _CHUNK = 1000
+
+#: The type code of an array of ids.
+IDS = "Q" if tuple.__itemsize__ == 8 else "I"
 
 
 def tracked_objects(generation: int | None = None) -> list[Any]:
@@ -40,9 +45,21 @@ def tracked_objects(generation: int | None = None) -> list[Any]:
     return objects
 
 
-def tracked_ids(generation: int) -> Iterator[int]:
-    """Return the ids of a generation's objects, and of a few of ours. Read them in one C call."""
-    return map(id, _listing(generation))
+def young_ids() -> "array[int]":
+    """Return the ids of the objects in generation 0, and perhaps of a few of ours."""
+    if FREE_THREADED:
+        return array(IDS)
+    if _thread._count():
+        return array(IDS, young_ids_when_read())
+    # A tuple's items are their ids, and a copy of those is ten times quicker than a call for each.
+    objects = tuple(gc.get_objects(0))
+    start = id(objects) + tuple.__basicsize__
+    return array(IDS, ctypes.string_at(start, len(objects) * tuple.__itemsize__))
+
+
+def young_ids_when_read() -> Iterator[int]:
+    """Return an iterator for one C call to read to its end."""
+    return map(id, _listing(0))
 
 
 def _listing(generation: int | None) -> Iterator[Any]:

@@ -14,7 +14,7 @@ from cyclecheck._heap.interpreter import FREE_THREADED, GENERATIONAL, OLDEST
 from cyclecheck._heap.monitor import MONITOR, young_objects
 from cyclecheck._heap.neighbours import older_neighbours, reachable
 from cyclecheck._heap.snapshot import Cycle, snapshot
-from cyclecheck._heap.tracked import tracked_ids, tracked_objects
+from cyclecheck._heap.tracked import IDS, tracked_objects, young_ids
 
 #: Takes each cycle, and whether an import made it.
 Sink = Callable[[Cycle, bool], None]
@@ -85,7 +85,7 @@ class Watch:
         # An old object keeps its address for as long as it lives, so whatever has the id of a new
         # object is new, even if the id has been reused.
         self._new: set[int] = set()
-        self._noted = array("Q")  # cheaper to fill than the set, which is seldom needed
+        self._noted = array(IDS)  # cheaper to fill than the set, which is seldom needed
 
     def start(self) -> None:
         with MONITOR.lock:
@@ -206,19 +206,19 @@ class Watch:
 
     # What follows is called by the monitor.
 
-    def note(self, young: list[int], generation: int) -> None:
-        """Take the ids of the objects that a collection is about to move out of generation 0."""
-        if not self._reached and self._canary and id(self._canary) not in young:
+    def note(self, young: Callable[[], "array[int]"], generation: int) -> None:
+        """`young` lists the ids of the objects that a collection is to move out of generation 0."""
+        if not self._reached and self._canary and id(self._canary) not in young():
             self.blind(FROZEN)
         self._reached = max(self._reached, min(generation + 1, OLDEST) if GENERATIONAL else OLDEST)
         if self._importing:
-            self.imported.update(young)
+            self.imported.update(young())
         elif self.imported:
-            self.imported.difference_update(young)
+            self.imported.difference_update(young())
         if not self._whole_heap or self._block is not None:
             if len(self._noted) > 4_000_000:  # ids repeat, so the set stays as small as the heap
                 self.new_ids()
-            self._noted.fromlist(young)
+            self._noted.extend(young())
 
     def concerns(self, ids: Iterable[int]) -> bool:
         return self._whole_heap or not self.new_ids().isdisjoint(ids)
@@ -267,7 +267,7 @@ class Watch:
             return False
         if not old.isdisjoint(map(id, objects)):
             # The sweep will show the rest: whatever no old object keeps alive.
-            self._noted.extend(tracked_ids(0))
+            self._noted.extend(young_ids())
             mixed = reachable([obj for obj in objects if id(obj) in old], set(map(id, objects)))
             self._see_all(snapshot(mixed, wanted=self.concerns))
         return True

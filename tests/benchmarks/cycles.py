@@ -46,9 +46,9 @@ def allocating_body():
     def body():
         return len([[] for _ in range(1_000_000)])
 
-    unchecked = cpu(body, 5)
     for scope in ("heap", "new"):
-        checked = cpu(assert_no_garbage_created(body, scope=scope), 5)
+        both = (assert_no_garbage_created(body, scope=scope), body)
+        checked, unchecked = map(min, *[[cpu(each, 1) for each in both] for _ in range(9)])
         yield Row(
             f'Clean body that builds 1M containers, scope="{scope}"',
             checked,

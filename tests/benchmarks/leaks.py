@@ -5,7 +5,10 @@ import functools
 import itertools
 import os
 import sys
+import threading
+import time
 import warnings
+from array import array
 
 import cyclecheck
 from tests.benchmarks.measure import Item, Row, child, cpu, failing
@@ -38,6 +41,9 @@ def tensors():
     yield Row(
         "Passing tensor check, all four frameworks", four, "TensorFlow's helper", theirs, ">= 2"
     )
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+    beside = cpu(cyclecheck.assert_no_new_tensors(test))
+    yield Row("The same, beside an idle thread", beside, "TensorFlow's helper", theirs)
 
 
 def holders():
@@ -78,7 +84,12 @@ def snapshots():
         theirs = cpu(checker.record_snapshot)
     with cyclecheck.MemoryChecker() as checker:
         first = cpu(checker.record_snapshot, 1)
-        quiet = cpu(checker.record_snapshot, 5)
+        times = array("d", [0] * 6)  # floats in a list would be a change
+        for number in range(len(times)):
+            times[number] = -time.process_time()
+            checker.record_snapshot()
+            times[number] += time.process_time()
+        quiet = min(times)
         leaking = cpu(lambda: (KEPT.append(Item()), checker.record_snapshot()))
     peer = "TensorFlow's MemoryChecker"
     yield Row("A snapshot after no net change", quiet, peer, theirs, ">= 4")

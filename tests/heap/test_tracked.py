@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from cyclecheck import find_cycles
-from cyclecheck._heap.tracked import tracked_objects
+from cyclecheck._heap.tracked import tracked_objects, young_ids
 from tests.support import FREE_THREADED, Node, cuts, run_code
 
 pytestmark = pytest.mark.skipif(FREE_THREADED, reason="nothing stops the other threads there")
@@ -51,6 +51,16 @@ def test_the_list_has_the_finished_tuples_and_nothing_of_its_own(gc_off):
         ours, plain = tracked_objects(0), gc.get_objects(0)
     assert len(ours) >= 112
     assert sorted(map(id, [*ours, ours])) == sorted(map(id, plain))
+
+
+def test_the_young_ids_are_those_of_the_young_objects(gc_off):
+    old = []
+    gc.collect()
+    new = [[] for _ in range(100)]
+    ids = set(young_ids())
+    assert ids >= set(map(id, new))
+    assert id(old) not in ids
+    assert len(ids) < 110
 
 
 def test_a_cycle_through_a_tuple_of_a_doubtful_length(scope):
