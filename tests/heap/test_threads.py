@@ -14,6 +14,8 @@ from cyclecheck._heap.monitor import Monitor
 from cyclecheck._heap.pace import OUTPACED
 from tests.support import FREE_THREADED, Node, cuts, make_cycle, process_state
 
+pytestmark = pytest.mark.cyclecheck_skip  # an outer check would set off the patches too
+
 counts_the_backlog = pytest.mark.skipif(
     FREE_THREADED, reason="there the collector resets its count until memory has grown by a tenth"
 )
