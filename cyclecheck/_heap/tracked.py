@@ -51,7 +51,7 @@ def young_ids() -> "array[int]":
         return array(IDS)
     if _thread._count():
         return array(IDS, young_ids_when_read())
-    # A tuple's items are their ids, and a copy of those is ten times quicker than a call for each.
+    # A tuple's items are their ids, and a copy of those is quicker than a call for each.
     objects = tuple(gc.get_objects(0))
     start = id(objects) + tuple.__basicsize__
     return array(IDS, ctypes.string_at(start, len(objects) * tuple.__itemsize__))
