@@ -6,11 +6,11 @@ PYTEST_DONT_REWRITE
 TYPE_CHECKING = False  # importing `typing` would triple the start-up time of the command line
 if TYPE_CHECKING:
     from cyclecheck._checks.alive import assert_freed, show_backrefs, why_alive
-    from cyclecheck._checks.garbage import assert_no_garbage_created, find_cycles
-    from cyclecheck._checks.loop import assert_no_leak
-    from cyclecheck._checks.objects import assert_no_new_objects
-    from cyclecheck._checks.snapshots import MemoryChecker
-    from cyclecheck._checks.tensors import assert_no_new_tensors
+    from cyclecheck._checks.memory_checker import MemoryChecker
+    from cyclecheck._checks.no_garbage import assert_no_garbage_created, find_cycles
+    from cyclecheck._checks.no_leak import assert_no_leak
+    from cyclecheck._checks.no_new_objects import assert_no_new_objects
+    from cyclecheck._checks.no_new_tensors import assert_no_new_tensors
     from cyclecheck._memory.devices import get_memory_info, get_memory_usage, reset_memory_stats
     from cyclecheck._report import Finding, LeakError, Report
 del TYPE_CHECKING
@@ -38,11 +38,11 @@ __all__ = [
 _HOMES = {
     "_report": ("Finding", "LeakError", "Report"),
     "_checks.alive": ("assert_freed", "show_backrefs", "why_alive"),
-    "_checks.garbage": ("assert_no_garbage_created", "find_cycles"),
-    "_checks.loop": ("assert_no_leak",),
-    "_checks.objects": ("assert_no_new_objects",),
-    "_checks.snapshots": ("MemoryChecker",),
-    "_checks.tensors": ("assert_no_new_tensors",),
+    "_checks.no_garbage": ("assert_no_garbage_created", "find_cycles"),
+    "_checks.no_leak": ("assert_no_leak",),
+    "_checks.no_new_objects": ("assert_no_new_objects",),
+    "_checks.memory_checker": ("MemoryChecker",),
+    "_checks.no_new_tensors": ("assert_no_new_tensors",),
     "_memory.devices": ("get_memory_info", "get_memory_usage", "reset_memory_stats"),
 }
 

@@ -3,9 +3,9 @@
 This module does not import TensorFlow; your tests do.
 """
 
-from cyclecheck._checks.garbage import assert_no_garbage_created
-from cyclecheck._checks.loop import assert_no_leak
-from cyclecheck._checks.snapshots import MemoryChecker
+from cyclecheck._checks.memory_checker import MemoryChecker
+from cyclecheck._checks.no_garbage import assert_no_garbage_created
+from cyclecheck._checks.no_leak import assert_no_leak
 from cyclecheck._checks.tensorflow import (
     assert_no_new_pyobjects_executing_eagerly,
     assert_no_new_tensors,

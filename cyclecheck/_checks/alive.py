@@ -8,22 +8,22 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from types import TracebackType
 
-from cyclecheck._checks import options
-from cyclecheck._checks.run import caller, failure, origin_of_frame
+from cyclecheck._capture.deletion import keep_garbage
+from cyclecheck._capture.garbage import cycles_in
+from cyclecheck._capture.holders import Holders
+from cyclecheck._capture.roots import CallerState
 from cyclecheck._checks.survivors import investigate, leak_result
+from cyclecheck._collector.census import collect_fully
+from cyclecheck._collector.tensors import alive
 from cyclecheck._explain.cycles import Tally
 from cyclecheck._explain.rules import Rules
 from cyclecheck._files import write_atomically
-from cyclecheck._heap.census import collect_fully
-from cyclecheck._heap.deletion import keep_garbage
-from cyclecheck._heap.holders import Holders
-from cyclecheck._heap.neighbours import reachable, stays_local
-from cyclecheck._heap.roots import Vantage
-from cyclecheck._heap.snapshot import snapshot
-from cyclecheck._heap.tensors import alive
-from cyclecheck._introspect import is_a
+from cyclecheck._harness import options
+from cyclecheck._harness.run import caller, failure, origin_of_frame
 from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._report import Report
+from cyclecheck._runtime.introspect import is_a
+from cyclecheck._runtime.neighbours import reachable, stays_local
 
 _PICTURES = (".dot", ".svg", ".png", ".pdf")
 
@@ -41,11 +41,11 @@ def why_alive(obj: object) -> Report:
     del obj
     rules = Rules(origin_of_frame(caller()), strict=True)
     variables: Counter[int] = Counter()
-    holders = investigate(suspects, Vantage(discounted=variables), rules)
+    holders = investigate(suspects, CallerState(discounted=variables), rules)
     if variables and not holders.groups:
         suspects = list(holders.objects.values())
         holders = Holders()
-        holders = investigate(suspects, Vantage(), rules)
+        holders = investigate(suspects, CallerState(), rules)
     result = _explain(holders, rules)
     if not result.findings:
         result = Result(notes=("Nothing holds the object but this call.",))
@@ -54,7 +54,7 @@ def why_alive(obj: object) -> Report:
 
 def _explain(holders: Holders, rules: Rules) -> Result:
     tally = Tally(rules)
-    for cycle in snapshot(holders.garbage):
+    for cycle in cycles_in(holders.garbage):
         tally.add(cycle, False)
     return merge_results([leak_result(holders, rules), tally.result()])
 
@@ -97,7 +97,7 @@ class _Freed(AbstractContextManager[None]):
         rules = Rules(origin_of_frame(caller()), strict=True)
         note = f"Still alive after the block and a collection: {count:,} of the given objects."
         return merge_results(
-            [_explain(investigate(suspects, Vantage(), rules), rules), Result(notes=(note,))]
+            [_explain(investigate(suspects, CallerState(), rules), rules), Result(notes=(note,))]
         )
 
     def _drop_unheld(self) -> bool:

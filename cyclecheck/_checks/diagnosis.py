@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from cyclecheck._capture.tracing import traced_lines, tracing
 from cyclecheck._checks.growth import NATIVE_FIX, as_growth, explain_growth, types_text, unheld
-from cyclecheck._checks.options import Common
-from cyclecheck._checks.run import Run
 from cyclecheck._checks.survivors import investigate, leak_result
-from cyclecheck._heap.census import collect_fully, take_census
-from cyclecheck._heap.ledger import Ledger
-from cyclecheck._heap.tracing import traced_lines, tracing
+from cyclecheck._collector.census import collect_fully, take_census
+from cyclecheck._collector.ledger import Ledger
+from cyclecheck._harness.options import Common
+from cyclecheck._harness.run import Run
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import counted, size
 
@@ -41,11 +41,11 @@ def diagnose(
     result = Result()
     if grown:
         needed = {name: (step + 1) // 2 for name, step in grown.items()}
-        result = explain_growth(needed, ledger.first_marks, rules, run.vantage())
+        result = explain_growth(needed, ledger.first_marks, rules, run.caller_state())
     in_python = sum(lines.values()) >= 0.2 * rate * extra
     if in_python and not grown:  # no new objects, so an old one is getting larger
         swollen = take_census().larger_than(max(growth[-1] // 4, 100_000))
-        result = leak_result(investigate(swollen, run.vantage(), rules), rules)
+        result = leak_result(investigate(swollen, run.caller_state(), rules), rules)
     facts = [("Rate", f"{size(rate)} a call")]
     if grown:
         facts.append(("Types", f"{types_text(grown)} in {counted(extra, 'more call')}"))

@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cyclecheck._capture.holders import Holders
+from cyclecheck._capture.roots import CallerState
 from cyclecheck._checks.survivors import investigate, leak_result
+from cyclecheck._collector.census import SCALARS, among, our_objects, take_census
 from cyclecheck._explain.fingerprints import fingerprint
 from cyclecheck._explain.rules import Rules
-from cyclecheck._heap.census import SCALARS, among, our_objects, take_census
-from cyclecheck._heap.holders import Holders
-from cyclecheck._heap.roots import Vantage
-from cyclecheck._introspect import dotted_name, is_a
 from cyclecheck._model.findings import Detail, Finding, Result
-from cyclecheck._model.shapes import Survivors, package
+from cyclecheck._model.shapes import package
+from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import counted
+from cyclecheck._runtime.introspect import dotted_name, is_a
 
 #: Says whether an object of the named type in a group is beside the point.
 Excuse = Callable[[Survivors, str], bool]
@@ -25,7 +26,7 @@ def explain_growth(
     needed: Mapping[str, int],
     before: Iterable[int],
     rules: Rules,
-    vantage: Vantage,
+    caller_state: CallerState,
     *,
     earlier: Iterable[int] | None = None,
     also: Iterable[str] = (),
@@ -40,7 +41,7 @@ def explain_growth(
     """
     ours = our_objects()
     suspects = [obj for obj in take_census().select({*needed, *also}, before) if obj is not ours]
-    holders = investigate(suspects, replace(vantage, ours=ours), rules)
+    holders = investigate(suspects, replace(caller_state, ours=ours), rules)
     _drop_weak_references(holders)
     names = {id(cls): dotted_name(cls) for cls in _classes(holders.objects.values())}
     excused = bool(holders.set_aside)

@@ -5,23 +5,26 @@ from collections import Counter
 from collections.abc import Iterable
 
 from cyclecheck import _frameworks
+from cyclecheck._capture.holders import Holders, find_holders
+from cyclecheck._capture.ownership import with_payload
+from cyclecheck._capture.roots import CallerState
+from cyclecheck._capture.sizes import Sizer
+from cyclecheck._capture.tracing import allocation_site
+from cyclecheck._explain.leak_noise import leak_rules
 from cyclecheck._explain.leaks import explain_leak
 from cyclecheck._explain.rules import OTHER_PACKAGES, Rules, first_reason
-from cyclecheck._heap.holders import Holders, find_holders
-from cyclecheck._heap.ownership import with_payload
-from cyclecheck._heap.roots import Vantage
-from cyclecheck._heap.sizes import Scale
-from cyclecheck._heap.tracing import allocation_site
 from cyclecheck._model.findings import Finding, Result, merge_findings
-from cyclecheck._model.shapes import Survivors
+from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import counted
 
 _DETAILS = 3
 
 
-def investigate(suspects: list[object], vantage: Vantage, rules: Rules) -> Holders:
+def investigate(suspects: list[object], caller_state: CallerState, rules: Rules) -> Holders:
     """Group the suspects by holder, without the groups that are ignored. Empties `suspects`."""
-    holders = find_holders(suspects, vantage, functools.partial(first_reason, rules.for_leaks))
+    holders = find_holders(
+        suspects, caller_state, functools.partial(first_reason, leak_rules(rules))
+    )
     kept = []
     for group in holders.groups:
         finding, end = explain_leak(group, rules.origin), group.route.end
@@ -39,7 +42,7 @@ def leak_result(holders: Holders, rules: Rules, notes: Iterable[str] = ()) -> Re
     """Weigh the groups and explain them."""
     findings: list[Finding] = []
     storages: set[object] = set()
-    scale = Scale()
+    sizer = Sizer()
     for group in _by_holder(holders.groups, rules):
         members = [holders.objects[key] for key in group.members]
         tensors = _frameworks.tensors(members)
@@ -49,7 +52,7 @@ def leak_result(holders: Holders, rules: Rules, notes: Iterable[str] = ()) -> Re
             group.bytes = sum(info.new_bytes(storages) for info in infos)
         else:
             everything = with_payload(members)
-            group.objects, group.bytes = len(everything), sum(map(scale, everything))
+            group.objects, group.bytes = len(everything), sum(map(sizer, everything))
         group.details = _details(Counter(map(str, infos)))
         group.allocated_at = next(filter(None, map(allocation_site, members[:20])), "")
         findings.append(explain_leak(group, rules.origin))

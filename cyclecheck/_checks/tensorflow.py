@@ -7,15 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from cyclecheck._checks import options, tensors
-from cyclecheck._checks.forms import apply, require_plain_function
-from cyclecheck._checks.garbage import assert_no_garbage_created
+from cyclecheck._checks import no_new_tensors
 from cyclecheck._checks.growth import unheld
-from cyclecheck._checks.objects import object_check
-from cyclecheck._checks.options import Common, Ignore, OutputDir
-from cyclecheck._checks.run import Run, Script
+from cyclecheck._checks.no_garbage import assert_no_garbage_created
+from cyclecheck._checks.no_new_objects import object_check
 from cyclecheck._frameworks import TENSORFLOW
-from cyclecheck._introspect import is_a
+from cyclecheck._harness import options
+from cyclecheck._harness.forms import apply, require_plain_function
+from cyclecheck._harness.options import Common, Ignore, OutputDir
+from cyclecheck._harness.run import Run, Script
+from cyclecheck._runtime.introspect import is_a
 
 
 def memory_profiler_is_available() -> bool:
@@ -36,7 +37,9 @@ def assert_no_new_tensors(
 ) -> Any:
     """:func:`cyclecheck.assert_no_new_tensors`, for TensorFlow's tensors alone by default."""
     common = options.common(ignore, strict, trace, output_dir)
-    check = tensors.tensor_check(common, frameworks=frameworks, isolate=isolate, warmup=warmup)
+    check = no_new_tensors.tensor_check(
+        common, frameworks=frameworks, isolate=isolate, warmup=warmup
+    )
     return apply(func, check)
 
 

@@ -12,12 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
-from cyclecheck._checks.options import Common
+from cyclecheck._capture.tracing import tracing
 from cyclecheck._cli import program
 from cyclecheck._cli.program import UsageError
+from cyclecheck._collector.observer import Observer
 from cyclecheck._explain.cycles import Tally
-from cyclecheck._heap.tracing import tracing
-from cyclecheck._heap.watch import Watch
+from cyclecheck._harness.options import Common
 from cyclecheck._model.findings import Result, doubt_notes, merge_results
 from cyclecheck._model.shapes import Origin
 from cyclecheck._model.text import printable
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     common = Common(tuple(arguments.ignore), arguments.strict, packages=packages)
     tally = Tally(common.rules(Origin("__main__", "<module>")))
     stderr, process = sys.stderr, os.getpid()
-    watch = Watch(tally.add, whole_heap=True, shares_threads=True)
+    watch = Observer(tally.add, whole_heap=True, shares_threads=True)
     with tracing(arguments.trace), contextlib.closing(watch):
         watch.start()
         failure = program.execute(start)  # kept, so that its traceback is not garbage

@@ -6,8 +6,8 @@ A programmer changes a line of code, not one object, so all edges with one name 
 import re
 from dataclasses import dataclass, field
 
-from cyclecheck._graph import has_loop
-from cyclecheck._model.shapes import Grip, Node, Reference, Shape
+from cyclecheck._graph.components import has_loop
+from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Shape
 
 _BUDGET = 20_000_000  # edges to visit before settling for a larger set
 _POINTS_BACK = re.compile(r"parent|owner|prev|back|root|graph|manager|context|self", re.IGNORECASE)
@@ -26,9 +26,9 @@ def cut_name(source: Node, reference: Reference) -> str:
     """Name a reference without its index or key."""
     if reference.key == ".__mro__":
         return f"class {source.name}"
-    if reference.grip is Grip.CLOSURE:  # the functions made by one call share the variable
+    if reference.kind is ReferenceKind.CLOSURE:  # the functions made by one call share the variable
         return f"{reference.name} in {source.name.rpartition('.<locals>.')[0] or source.name}"
-    if reference.grip is Grip.LOCAL:
+    if reference.kind is ReferenceKind.LOCAL:
         return f"{reference.name.lstrip('.')} in {source.name}"
     return source.name + reference.key
 
@@ -73,11 +73,11 @@ def _restore(batch: list[Cut], successors: list[list[int]]) -> bool:
     return False
 
 
-def _single_cut(candidates: list[Cut], grip: int, size: int, passes: int) -> list[Cut]:
-    """Look for one cut, no harder than `grip`, that does the work of several."""
+def _single_cut(candidates: list[Cut], kind: int, size: int, passes: int) -> list[Cut]:
+    """Look for one cut, no harder than `kind`, that does the work of several."""
     for cut in candidates[: max(min(passes, 40), 0)]:
         others = [other for other in candidates if other is not cut]
-        if cut.rank[0] <= grip and _restore(others, [[] for _ in range(size)]):
+        if cut.rank[0] <= kind and _restore(others, [[] for _ in range(size)]):
             return [cut]
     return []
 
@@ -96,7 +96,7 @@ def _group(shape: Shape) -> tuple[list[Cut], list[Cut]]:
         if cut is None:
             node = nodes[source]
             name = cut_name(node, reference)
-            rank = (reference.grip, not _POINTS_BACK.search(reference.key), name, node.module)
+            rank = (reference.kind, not _POINTS_BACK.search(reference.key), name, node.module)
             cut = known[node, reference] = groups.setdefault((name, node.module), Cut(name, rank))
         cut.edges.append(edge)
     ranked = sorted(groups.values(), key=lambda cut: cut.rank)

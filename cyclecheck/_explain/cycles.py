@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from cyclecheck._explain import hints
+from cyclecheck._explain import cycle_hints
 from cyclecheck._explain.cuts import Cut, choose_cuts
 from cyclecheck._explain.drawing import Drawing
 from cyclecheck._explain.fingerprints import fingerprint
@@ -18,7 +18,7 @@ from cyclecheck._explain.rules import (
     first_reason,
     mock_by_products,
 )
-from cyclecheck._graph import cyclic_components
+from cyclecheck._graph.components import cyclic_components
 from cyclecheck._model.findings import Detail, Finding, Payload, Result, join_cuts, merge_findings
 from cyclecheck._model.shapes import Node, Origin, Reference, Route, Shape, package
 
@@ -28,8 +28,14 @@ _NOTABLE = 256  # bytes of payload that are worth a line
 
 
 class Cycle(Protocol):
-    """A shape with what each of its nodes weighs, payload included."""
+    """A shape with what each of its nodes weighs, payload included.
 
+    With `repeats`, it stands for that many further cycles of a shape that was added before. The
+    weights are then their totals, and there are no objects to ask for a payload or a line.
+    """
+
+    repeats: int
+    estimated: bool  # its bytes are
     shape: Shape
     bytes: list[int]
     objects: list[int]
@@ -55,6 +61,7 @@ class _Total:
     count: int = 0
     objects: int = 0
     bytes: int = 0
+    estimated: bool = False
 
 
 class Tally:
@@ -68,7 +75,7 @@ class Tally:
 
     def add(self, cycle: Cycle, imported: bool) -> None:
         if imported and not self._rules.strict:
-            self._set_aside[FIRST_IMPORT] += 1
+            self._set_aside[FIRST_IMPORT] += cycle.repeats or 1
             return
         shape = cycle.shape
         small = len(shape.edges) <= _REMEMBERED
@@ -79,7 +86,7 @@ class Tally:
                 self._explained[shape] = explained
         parts, reasons = explained
         for reason in reasons:
-            self._set_aside[reason] += 1
+            self._set_aside[reason] += cycle.repeats or 1
         for part in parts:
             self._count(part, cycle)
 
@@ -88,14 +95,15 @@ class Tally:
         total = self._totals.get(part.finding.fingerprint)
         if total is None:
             total = self._totals[part.finding.fingerprint] = _Total(_example(part, cycle), size)
-        elif size > 1.25 * total.largest:
+        elif size > 1.25 * total.largest and not cycle.repeats:
             cuts = join_cuts(part.finding.cuts, total.example.cuts)
             total.example, total.largest = replace(_example(part, cycle), cuts=cuts), size
         elif part.finding.cuts != total.example.cuts:
             cuts = join_cuts(total.example.cuts, part.finding.cuts)
             if cuts != total.example.cuts:
                 total.example = replace(total.example, cuts=cuts)
-        total.count += 1
+        total.count += cycle.repeats or 1
+        total.estimated |= cycle.estimated
         total.objects += -(-sum(map(cycle.objects.__getitem__, part.members)) // part.sharers)
         total.bytes += size
 
@@ -103,7 +111,13 @@ class Tally:
         if not (self._totals or self._set_aside):
             return Result(notes=tuple(notes))
         findings = [
-            replace(total.example, count=total.count, objects=total.objects, bytes=total.bytes)
+            replace(
+                total.example,
+                count=total.count,
+                objects=total.objects,
+                bytes=total.bytes,
+                _estimated=total.estimated,
+            )
             for total in list(self._totals.values())
         ]
         set_aside = self._set_aside.copy()
@@ -212,7 +226,7 @@ def _describe(
     detail = Detail(
         nodes=tuple(drawing.labels),
         paths=tuple(drawing.paths),
-        fix=hints.for_cycle([(nodes[s], name, nodes[t]) for s, name, t in loops[0][:50]]),
+        fix=cycle_hints.for_cycle([(nodes[s], name, nodes[t]) for s, name, t in loops[0][:50]]),
         packages=tuple(sorted(set(map(package, modules)))),
     )
     finding = Finding(

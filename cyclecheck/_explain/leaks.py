@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from cyclecheck._explain import hints
+from cyclecheck._explain import leak_hints
 from cyclecheck._explain.cuts import cut_name
 from cyclecheck._explain.drawing import Drawing, Hop
 from cyclecheck._explain.fingerprints import fingerprint
 from cyclecheck._model.findings import Detail, Finding
-from cyclecheck._model.shapes import Grip, Node, Origin, Reference, Route, Survivors, package
+from cyclecheck._model.shapes import Node, Origin, Reference, ReferenceKind, Route, package
+from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import printable
 
 _TASKS = {"_asyncio.Task", "asyncio.tasks.Task"}
@@ -20,8 +21,8 @@ def explain_leak(survivors: Survivors, origin: Origin) -> Finding:
     if survivors.hidden:
         route = survivors.onward if survivors.onward and survivors.closed else survivors.route
         cut = _draw_hidden(survivors, drawing, facts)
-        fix = hints.HIDDEN_LOOP if survivors.onward else hints.HIDDEN
-        fix = hints.HIDDEN_KEEPER if survivors.keeper else fix
+        fix = leak_hints.HIDDEN_LOOP if survivors.onward else leak_hints.HIDDEN
+        fix = leak_hints.HIDDEN_KEEPER if survivors.keeper else fix
         hops = route.hops()
         telling, extra = hops, route.end.key
     else:
@@ -30,7 +31,7 @@ def explain_leak(survivors: Survivors, origin: Origin) -> Finding:
         older = hops[: survivors.old_steps] if route is survivors.route else []
         cut = _holder(older or hops)  # even the root is new if the code imported it
         drawing.add(_numbered(route, 0), cut)
-        fix = hints.for_leak(route)
+        fix = leak_hints.for_leak(route)
         # One holder is one leak, however it is reached and whatever it holds.
         telling, extra = hops[cut or 0 :][:1], "" if hops else route.end.key
     if not drawing.labels:
@@ -75,7 +76,7 @@ def _draw_hidden(
     if onward and survivors.closed:
         hops = _numbered(onward, 0)
         hops[-1] = (*hops[-1][:2], hops[0][0])
-        cut = min(range(len(hops)), key=lambda number: hops[number][1].grip)
+        cut = min(range(len(hops)), key=lambda number: hops[number][1].kind)
         drawing.add(hops, cut)
         opaque = hops[-1][0][1].label
         text = f"no root reaches it. The collector cannot see the reference from {opaque}."
@@ -101,7 +102,11 @@ def _numbered(route: Route, offset: int) -> list[Hop]:
 
 def _holder(hops: Sequence[tuple[Node, Reference, Node]]) -> int | None:
     """Return the place of the last reference that somebody's code names."""
-    named = [n for n, (node, name, _) in enumerate(hops) if node.module and name.grip <= Grip.LOCAL]
+    named = [
+        n
+        for n, (node, name, _) in enumerate(hops)
+        if node.module and name.kind <= ReferenceKind.LOCAL
+    ]
     # A leak of linked objects is held where the chain starts, not by its last link.
     while len(named) > 1 and hops[named[-1]][0].key == hops[named[-1]][2].key:
         named.pop()

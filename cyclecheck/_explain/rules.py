@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from cyclecheck._explain.cuts import cut_name
 from cyclecheck._model.findings import Finding
-from cyclecheck._model.shapes import FRESH_GRAPH, Node, Origin, Reference
+from cyclecheck._model.shapes import FRESH_GRAPH, Node, Origin, Reference, within
 from cyclecheck._model.text import printable
 
 MOCKS = "unittest.mock"
@@ -20,12 +20,8 @@ class Rule:
     removes: Callable[[Node, Reference, Node], bool]
 
 
-def _within(module: str, *packages: str) -> bool:
-    return any(module == name or module.startswith(name + ".") for name in packages)
-
-
 def _is_mock(node: Node) -> bool:
-    return _within(node.module, "unittest.mock", "mock") or any(
+    return within(node.module, "unittest.mock", "mock") or any(
         base in ("unittest.mock.NonCallableMock", "mock.mock.NonCallableMock")
         for base in node.bases
     )
@@ -41,18 +37,18 @@ def _is_test_class(node: Node, origin: Origin) -> bool:
 
 
 # A mock and its children refer to each other, and it keeps the arguments of every call.
-_MOCKS = Rule(MOCKS, lambda source, _, target: _is_mock(source) or _is_mock(target))
+MOCK_REFERENCES = Rule(MOCKS, lambda source, _, target: _is_mock(source) or _is_mock(target))
 
 # The test's frame holds `e`, whose traceback holds the test's frame.
 _RAISES = Rule(
     "pytest.raises(...) as e",
     lambda source, _, target: (
-        target.name == "ExceptionInfo" and _within(target.module, "_pytest", "pytest")
+        target.name == "ExceptionInfo" and within(target.module, "_pytest", "pytest")
     ),
 )
 
 # Reporting a subtest, for one, runs pytest's own code inside the test.
-_PYTEST = Rule("pytest itself", lambda source, *_: _within(source.module, "_pytest", "pluggy"))
+_PYTEST = Rule("pytest itself", lambda source, *_: within(source.module, "_pytest", "pluggy"))
 
 # From Python 3.14 the namespace of a class body refers to itself, for the sake of its annotations.
 # That is the compiler's doing. The class is a cycle of its own, and is judged as such.
@@ -61,24 +57,9 @@ _CLASS_BODIES = Rule(
     lambda _, name, __: name.name in ("closure __classdict__", "['__classdictcell__']"),
 )
 
-# Log records, warnings and clean-ups are kept until the test ends, and coverage until the run does.
-_RUNNER_RECORDS = Rule(
-    "the test runner's records",
-    lambda source, name, _: (
-        _within(source.module, "_pytest.logging", "_pytest.recwarn", "coverage")
-        or name.key == "._showwarnmsg_impl"
-        or (name.key in ("._cleanups", "._outcome") and "unittest.case.TestCase" in source.bases)
-    ),
-)
-
-# What jit captured stays until jax.clear_caches(), which would recompile the user's functions.
-_JAX_CACHES = Rule(
-    "JAX's caches", lambda source, *_: source.role == "module" and _within(source.module, "jax")
-)
-
 
 # The graph that isolation made is cyclic once it has operations. That is not the test's doing.
-_FRESH_GRAPH = Rule("the isolation graph", lambda source, *_: _within(source.module, "tensorflow"))
+_FRESH_GRAPH = Rule("the isolation graph", lambda source, *_: within(source.module, "tensorflow"))
 
 
 class Rules:
@@ -91,9 +72,11 @@ class Rules:
         strict: bool = False,
         packages: Iterable[str] = (),
         by_loop: bool = False,
+        min_bytes: int = 0,
     ) -> None:
         """With `by_loop`, a cycle that needs several cuts makes one finding for each."""
         self.by_loop = by_loop
+        self.min_bytes = min_bytes
         self.origin = origin
         self.strict = strict
         self.packages = tuple(packages)
@@ -102,9 +85,9 @@ class Rules:
         ignored = [Rule(reason, _ignorer(matches)) for reason, matches in self._patterns]
         # Every class is a cycle, through its own __mro__.
         classes = Rule("classes defined in the test", lambda _, __, t: _is_test_class(t, origin))
-        noise = [_MOCKS, _RAISES, _PYTEST, classes, _CLASS_BODIES]
+        noise = [MOCK_REFERENCES, _RAISES, _PYTEST, classes, _CLASS_BODIES]
         self._for_cycles = ignored + ([] if strict else noise)
-        self.for_leaks = ignored + ([] if strict else [_MOCKS, _RUNNER_RECORDS, _JAX_CACHES])
+        self.ignored = ignored
 
     def for_cycle(self, nodes: Iterable[Node]) -> list[Rule]:
         isolated = any(node.name == FRESH_GRAPH for node in nodes)
@@ -116,7 +99,7 @@ class Rules:
 
     def concerns(self, modules: Iterable[str]) -> bool:
         """Say whether any of `modules` is in the packages that the check is limited to."""
-        return not self.packages or any(_within(module, *self.packages) for module in modules)
+        return not self.packages or any(within(module, *self.packages) for module in modules)
 
 
 def mock_by_products(findings: Sequence[Finding], set_aside: Container[str]) -> list[Finding]:

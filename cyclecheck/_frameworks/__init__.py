@@ -40,7 +40,7 @@ def arrays(objects: list[Any]) -> list[Any]:
     return instances(objects, NUMPY.tensor_types()) if NUMPY.is_imported() else []
 
 
-def hidden_references(objects: list[Any]) -> list[tuple[int, object]]:
+def unreported_references(objects: list[Any]) -> list[tuple[int, object]]:
     """Return each reference that `objects` keep from the collector, with its holder's index."""
     adapters = active()
     classes = list(map(type, objects)) if adapters else []
@@ -53,7 +53,7 @@ def hidden_references(objects: list[Any]) -> list[tuple[int, object]]:
     return [
         (number, target)
         for number in compress(count(), map(known.__contains__, map(id, classes if known else ())))
-        for _, target in known[id(classes[number])].hidden_references(objects[number])
+        for _, target in known[id(classes[number])].unreported_references(objects[number])
     ]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from cyclecheck._introspect import class_module, instance_dict, mro, namespace
+from cyclecheck._runtime.introspect import class_module, instance_dict, mro, namespace
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,10 +60,10 @@ class Adapter:
             return TensorInfo()
 
     def knows(self, cls: type) -> bool:
-        """Say whether `hidden_references` applies to instances of `cls`."""
+        """Say whether `unreported_references` applies to instances of `cls`."""
         return not set(map(id, self.tensor_types())).isdisjoint(map(id, mro(cls)))
 
-    def hidden_references(self, obj: Any) -> list[tuple[str, object]]:
+    def unreported_references(self, obj: Any) -> list[tuple[str, object]]:
         """Return, with their names, references that `obj` keeps from the collector."""
         return []
 

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from cyclecheck._frameworks.adapter import Adapter, TensorInfo, no_device, no_statistics, shape_text
-from cyclecheck._introspect import class_module, is_a
+from cyclecheck._runtime.introspect import class_module, is_a
 
 
 class Jax(Adapter):

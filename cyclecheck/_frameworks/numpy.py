@@ -4,7 +4,7 @@ import gc
 from typing import Any
 
 from cyclecheck._frameworks.adapter import Adapter, TensorInfo, shape_text
-from cyclecheck._introspect import is_a
+from cyclecheck._runtime.introspect import is_a
 
 
 class NumPy(Adapter):
@@ -33,7 +33,7 @@ class NumPy(Adapter):
     def is_opaque(self, obj: object) -> bool:
         return bool(self._field(obj, "dtype").hasobject)
 
-    def hidden_references(self, obj: Any) -> list[tuple[str, object]]:
+    def unreported_references(self, obj: Any) -> list[tuple[str, object]]:
         base = self._field(obj, "base")
         if base is not None:
             return [(".base", base)]

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from cyclecheck._frameworks.adapter import Adapter, TensorInfo, no_statistics, shape_text
-from cyclecheck._introspect import class_name, instance_dict, is_a
 from cyclecheck._model.shapes import FRESH_GRAPH
+from cyclecheck._runtime.introspect import class_name, instance_dict, is_a
 
 
 @functools.cache

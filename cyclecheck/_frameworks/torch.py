@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from cyclecheck._frameworks.adapter import Adapter, TensorInfo, no_device, no_statistics, shape_text
-from cyclecheck._introspect import class_module, flags, is_a, mro, namespace
+from cyclecheck._runtime.introspect import class_module, flags, is_a, mro, namespace
 
 _HEAP_TYPE = 1 << 9
 _PARTS = {
@@ -69,7 +69,7 @@ class Torch(Adapter):
     def is_opaque(self, obj: object) -> bool:
         return self._node_base(type(obj)) is not None
 
-    def hidden_references(self, obj: Any) -> list[tuple[str, object]]:
+    def unreported_references(self, obj: Any) -> list[tuple[str, object]]:
         found: list[tuple[str, object]] = []
         with contextlib.suppress(RuntimeError), self._hooks_off():
             if (base := self._node_base(type(obj))) is not None:

@@ -33,6 +33,7 @@ def encode(result: Result) -> dict[str, object]:
 def _encode_finding(finding: Finding) -> dict[str, object]:
     fields = asdict(finding)
     detail, tests = fields.pop("_detail"), fields.pop("_tests")
+    del fields["_estimated"], fields["_former"]
     detail["facts"] = [{"heading": heading, "text": text} for heading, text in detail["facts"]]
     return cast("dict[str, object]", _lists({**fields, "tests": tests, **detail}))
 

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-Kind = Literal["cycle", "retained", "hidden", "growth"]
+from cyclecheck._model.text import size
+
+Kind = Literal["cycle", "retained", "hidden", "growth", "resource"]
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -54,7 +56,7 @@ class Finding:
 
     Attributes:
         kind: ``"cycle"`` (freed late), ``"retained"`` (a root holds it), ``"hidden"`` (held by
-            something that the collector cannot see) or ``"growth"``.
+            something that the collector cannot see), ``"growth"`` or ``"resource"``.
         fingerprint: Eight hex digits that name the finding across runs.
         owner: The top-level package that holds the first cut or, for a leak, of the holder.
         count: How often the fingerprint occurred.
@@ -72,6 +74,9 @@ class Finding:
     cuts: tuple[str, ...]
     _detail: Detail = field(default=Detail(), repr=False)
     _tests: tuple[str, ...] = field(default=(), repr=False)
+    _estimated: bool = field(default=False, repr=False)  # of `bytes`
+    # Its fingerprints under earlier schemes, which `ignore` and baselines go on accepting.
+    _former: tuple[str, ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +91,16 @@ class Result:
 
 def doubt_notes(doubts: Iterable[str]) -> tuple[str, ...]:
     return tuple(f"The check may have missed something: {doubt}." for doubt in doubts)
+
+
+def without_small(result: Result, min_bytes: int) -> Result:
+    """Set aside, and count, the findings of fewer than `min_bytes`."""
+    small = sum(finding.count for finding in result.findings if finding.bytes < min_bytes)
+    if not small:
+        return result
+    large = tuple(finding for finding in result.findings if finding.bytes >= min_bytes)
+    aside = Counter(result.set_aside) + Counter({f"min_bytes={size(min_bytes)}": small})
+    return replace(result, findings=large, set_aside=dict(sorted(aside.items())))
 
 
 def merge_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
@@ -106,6 +121,8 @@ def _add_up(group: list[Finding]) -> Finding:
         bytes=sum(f.bytes for f in group),
         cuts=join_cuts(example.cuts, {cut for f in group for cut in f.cuts}),
         _tests=tuple(sorted({test for f in group for test in f._tests})),
+        _estimated=any(f._estimated for f in group),
+        _former=tuple(sorted({former for f in group for former in f._former})),
     )
 
 

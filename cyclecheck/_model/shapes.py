@@ -1,6 +1,6 @@
 """The inert picture of a piece of the heap: integers and strings, and no live object."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ def package(module: str) -> str:
     return module.partition(".")[0] or "<unknown>"
 
 
-class Grip(IntEnum):
+class ReferenceKind(IntEnum):
     """How a reference is held, from the easiest for a programmer to cut to the hardest."""
 
     ATTRIBUTE = 0
@@ -44,7 +44,7 @@ class Node:
 class Reference:
     """A way in which one object refers to another."""
 
-    grip: Grip
+    kind: ReferenceKind
     name: str  # as shown: ".err", "[3]", "local self"
     key: str  # as fingerprinted, without indices and keys: ".err", "[*]", "local self"
     site: str = ""  # the line that sets it
@@ -83,19 +83,6 @@ class Origin:
     constants: frozenset[str] = frozenset()  # its string literals, which name the classes it makes
 
 
-@dataclass(slots=True)
-class Survivors:
-    """Objects that are still alive for one reason. `route` leads to one of them."""
-
-    route: Route
-    count: int = 0
-    members: list[int] = field(default_factory=list)  # the ids of all the suspects in it
-    objects: int = 0
-    bytes: int = 0
-    old_steps: int | None = None  # how many steps leave from objects older than the check
-    hidden: bool = False  # no root reaches them, and `route` starts at an unexplained reference
-    onward: Route | None = None  # from the same start to an object that the collector cannot read
-    closed: bool = False  # `onward` returns to its start
-    keeper: Route | None = None  # from a root to a framework object that may be the hidden holder
-    details: tuple[str, ...] = ()  # shapes, dtypes and devices
-    allocated_at: str = ""
+def within(module: str, *packages: str) -> bool:
+    """Say whether `module` is one of `packages`, or inside one."""
+    return any(module == name or module.startswith(name + ".") for name in packages)

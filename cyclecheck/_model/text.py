@@ -1,5 +1,7 @@
 """Turn names and numbers into short, printable text."""
 
+import re
+
 NAME_LIMIT = 80
 KEY_LIMIT = 40
 
@@ -26,6 +28,15 @@ def size(amount: float) -> str:
         if abs(amount) < 999.95:
             return f"{amount:.1f} {unit}"
     return f"{amount / 1000:,.1f} TB"
+
+
+def parse_size(text: str) -> int:
+    """Read a number of bytes such as `100000`, `100kB` or `1MiB`."""
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())
+    if match is None:
+        raise ValueError(f"must be a size such as 100000, 100kB or 1MiB, not {printable(text)!r}")
+    number, prefix, binary = match.groups("")
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
 
 
 def counted(number: int, noun: str) -> str:

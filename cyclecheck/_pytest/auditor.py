@@ -8,10 +8,11 @@ from typing import Any
 
 import pytest
 
-from cyclecheck._checks import garbage, options
-from cyclecheck._checks.forms import APPLIED, is_async, wrap
-from cyclecheck._checks.run import Check, Run, failure
-from cyclecheck._heap.watch import give_the_collector_its_turn
+from cyclecheck._checks import no_garbage
+from cyclecheck._collector.observer import give_the_collector_its_turn
+from cyclecheck._harness import options
+from cyclecheck._harness.forms import APPLIED, is_async, wrap
+from cyclecheck._harness.run import Check, Run, failure
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._model.text import printable
@@ -21,18 +22,20 @@ from cyclecheck._pytest.summary import Summary, split_known
 from cyclecheck._report import LeakError
 
 _TENSORS = "assert_no_new_tensors"
-_BY_MARKER = {"no_garbage": garbage.NAME, "no_new_tensors": _TENSORS}
+_BY_MARKER = {"no_garbage": no_garbage.NAME, "no_new_tensors": _TENSORS}
 _OWN_OPTIONS = {
-    garbage.NAME: ("max_objects", "scope", "isolate", "warmup"),
+    no_garbage.NAME: ("max_objects", "scope", "isolate", "warmup"),
     _TENSORS: ("frameworks", "isolate", "warmup"),
 }
 _COMMON_OPTIONS = ("ignore", "strict", "trace", "output_dir")
 
 
 def _make(name: str, common: options.Common, **own: Any) -> Check:
-    if name == garbage.NAME:
-        return garbage.garbage_check(common, **own)
-    from cyclecheck._checks.tensors import tensor_check  # most runs never pay for importing it
+    if name == no_garbage.NAME:
+        return no_garbage.garbage_check(common, **own)
+    from cyclecheck._checks.no_new_tensors import (
+        tensor_check,  # most runs never pay for importing it
+    )
 
     return tensor_check(common, **own)
 
@@ -68,8 +71,8 @@ class Auditor:
         # The flags never run a test twice and never isolate it.
         self._defaults: dict[str, Check] = {}
         if settings.enabled and "garbage" in settings.checks:
-            self._defaults[garbage.NAME] = _make(
-                garbage.NAME, settings.common, scope=settings.scope
+            self._defaults[no_garbage.NAME] = _make(
+                no_garbage.NAME, settings.common, scope=settings.scope
             )
         if settings.enabled and "tensors" in settings.checks:
             self._defaults[_TENSORS] = _make(_TENSORS, settings.common, isolate=False)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from cyclecheck._files import dump_json, write_atomically
-from cyclecheck._introspect import instance_dict
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
+from cyclecheck._runtime.introspect import instance_dict
 
 SUFFIXES = (".txt", ".json", ".dot", ".svg", ".png", ".pdf", ".md", ".html")
 

@@ -5,17 +5,21 @@ from collections.abc import Sequence
 from cyclecheck._model.findings import Edge, Finding, Payload, Result
 from cyclecheck._model.text import counted, size
 
-_NOT_SHOWN_BY_STRICT = ("ignore=", "other packages", "the baseline")
+_NOT_SHOWN_BY_STRICT = ("ignore=", "min_bytes=", "other packages", "the baseline")
+
+
+def _bytes(findings: Sequence[Finding]) -> str:
+    return "about " * any(f._estimated for f in findings) + size(sum(f.bytes for f in findings))
 
 
 def headline(result: Result) -> str:
     parts = []
     if cycles := [f for f in result.findings if f.kind == "cycle"]:
-        times, total = sum(f.count for f in cycles), sum(f.bytes for f in cycles)
+        times = sum(f.count for f in cycles)
         made = "once" if times == 1 else f"{times:,} times"
         parts.append(
             f"{counted(len(cycles), 'reference cycle')}, made {made}; "
-            f"{size(total)} wait for the collector"
+            f"{_bytes(cycles)} wait for the collector"
         )
     if leaks := [f for f in result.findings if f.kind != "cycle"]:
         total = sum(f.bytes for f in leaks)
@@ -28,7 +32,7 @@ def cuts(finding: Finding) -> str:
 
 
 def totals(finding: Finding) -> str:
-    objects, held = counted(finding.objects, "object"), size(finding.bytes)
+    objects, held = counted(finding.objects, "object"), _bytes([finding])
     if finding.kind == "cycle":
         return f"{counted(finding.count, 'cycle')}, {objects}, {held}"
     if not finding.objects:

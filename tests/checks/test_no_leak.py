@@ -9,7 +9,7 @@ import time
 import pytest
 
 from cyclecheck import assert_no_leak
-from cyclecheck._checks import loop
+from cyclecheck._checks import no_leak
 from tests.support import Node, fails, slow
 
 KEPT = []
@@ -100,7 +100,7 @@ def test_num_iters(calls):
 
 @pytest.mark.slow
 def test_when_time_runs_out_it_warns_with_the_rate_and_the_holder(monkeypatch):
-    monkeypatch.setattr(loop, "TIME_CAP", 1.0)
+    monkeypatch.setattr(no_leak, "TIME_CAP", 1.0)
 
     def slow():
         time.sleep(0.005)
@@ -117,7 +117,7 @@ class Terminal(io.StringIO):
 
 @pytest.mark.parametrize("stream", [Terminal, io.StringIO])
 def test_progress_shows_on_a_terminal_only(stream, monkeypatch):
-    monkeypatch.setattr(loop, "_QUIET", 0)
+    monkeypatch.setattr(no_leak, "_QUIET", 0)
     monkeypatch.setattr(sys, "stderr", stream())
     assert_no_leak(lambda: None, 10)
     assert ("calls in" in sys.stderr.getvalue()) == (stream is Terminal)

@@ -10,7 +10,7 @@ import weakref
 
 import pytest
 
-from cyclecheck._heap.references import Namer
+from cyclecheck._capture.references import Namer
 from tests.support import Node
 
 

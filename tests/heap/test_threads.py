@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cyclecheck import find_cycles
+from cyclecheck._collector import observer as watch
+from cyclecheck._collector.hook import Monitor
+from cyclecheck._collector.pace import OUTPACED
 from cyclecheck._explain.cycles import Tally
-from cyclecheck._heap import watch
-from cyclecheck._heap.monitor import Monitor
-from cyclecheck._heap.pace import OUTPACED
 from tests.support import FREE_THREADED, Node, cuts, make_cycle, process_state
 
 pytestmark = pytest.mark.cyclecheck_skip  # an outer check would set off the patches too
@@ -74,7 +74,7 @@ def test_beside_an_idle_thread_every_cycle_counts(meanwhile, scope, gc_off):
 @pytest.mark.parametrize("generation", [0, 1, 2])
 @pytest.mark.parametrize("outlives", [False, True])
 def test_what_a_thread_makes_as_a_collection_starts_is_new(generation, outlives, monkeypatch):
-    note, kept, turns = watch.Watch.note, [], [None]
+    note, kept, turns = watch.Observer.note, [], [None]
 
     def work():
         node = Node()
@@ -87,7 +87,7 @@ def test_what_a_thread_makes_as_a_collection_starts_is_new(generation, outlives,
             turns.clear()
             pool.submit(work).result()
 
-    monkeypatch.setattr(watch.Watch, "note", note_and_switch)
+    monkeypatch.setattr(watch.Observer, "note", note_and_switch)
     with ThreadPoolExecutor(1) as pool:
         pool.submit(int).result()
         report = find_cycles(lambda: (gc.collect(generation), kept.clear()), scope="new")
@@ -112,7 +112,7 @@ def test_no_collection_runs_while_the_generations_are_read(monkeypatch):
 
 
 def test_another_thread_collects_just_as_the_check_starts(monkeypatch):
-    planted, thread = watch.Planted, threading.Thread(target=gc.collect, args=(0,))
+    planted, thread = watch.Canary, threading.Thread(target=gc.collect, args=(0,))
 
     def plant_slowly():
         canary = planted()
@@ -120,7 +120,7 @@ def test_another_thread_collects_just_as_the_check_starts(monkeypatch):
         thread.join(0.2)
         return canary
 
-    monkeypatch.setattr(watch, "Planted", plant_slowly)
+    monkeypatch.setattr(watch, "Canary", plant_slowly)
     assert "missed" not in str(find_cycles(thread.join, scope="new"))
 
 

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from cyclecheck import find_cycles
-from cyclecheck._heap.tracked import tracked_objects, young_ids
+from cyclecheck._runtime.tracked import tracked_objects, young_ids
 from tests.support import FREE_THREADED, Node, cuts, run_code
 
 pytestmark = pytest.mark.skipif(FREE_THREADED, reason="nothing stops the other threads there")

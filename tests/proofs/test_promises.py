@@ -20,8 +20,10 @@ import pytest
 
 import cyclecheck
 from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
+from cyclecheck._capture import references
+from cyclecheck._collector import doomed
+from cyclecheck._collector import hook as monitor
 from cyclecheck._explain import drawing
-from cyclecheck._heap import doomed, monitor, references
 from cyclecheck._render import text
 from tests.support import ROOT, Node, cuts, make_cycle, process_state, run_code, slow
 
@@ -399,7 +401,7 @@ def test_the_codes_own_saveall_saves(scope):
     gc.collect()
     find_cycles(body, scope=scope)
     assert Node in saved
-    assert doomed.Planted not in saved
+    assert doomed.Canary not in saved
 
 
 def test_stderr_is_put_back(scope, monkeypatch):
@@ -444,7 +446,7 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
     """No false alarm, and no growth of our own. CI runs it under coverage."""
     run_code("""
         import gc, sys, threading, warnings, cyclecheck
-        from cyclecheck._heap.neighbours import reachable, stays_local
+        from cyclecheck._runtime.neighbours import reachable, stays_local
         warnings.simplefilter("error")
         sys.setswitchinterval(1e-4)
         stop = []

@@ -1,0 +1,1 @@
+"""From live objects to inert data. It knows nothing of the hook."""

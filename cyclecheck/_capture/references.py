@@ -1,0 +1,374 @@
+"""Name the references that a live object holds, as its author would.
+
+Plumbing is folded away: an instance refers straight to its attributes, a function to its closure
+variables, an exception to the frames of its traceback. Naming can create an instance's dictionary,
+so read the graph first. tests/heap/test_references.py demands a name for every kind of reference.
+"""
+
+import _thread
+import functools
+import gc
+from collections import deque
+from collections.abc import Callable, Container, Iterable
+from contextvars import Context
+from types import (
+    CellType,
+    FrameType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    TracebackType,
+)
+from typing import Any
+
+from cyclecheck import _frameworks
+from cyclecheck._capture.nodes import class_node, node_of
+from cyclecheck._capture.sites import attribute_site
+from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
+from cyclecheck._model.text import NAME_LIMIT, is_name, printable
+from cyclecheck._runtime import frames
+from cyclecheck._runtime.introspect import (
+    class_module,
+    class_name,
+    dict_offset,
+    dotted_name,
+    flags,
+    instance_dict,
+    is_a,
+    mro,
+    namespace,
+)
+from cyclecheck._runtime.referents import get_referents
+
+Named = list[tuple[Reference, Any]]
+
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_basic_size = type.__dict__["__basicsize__"].__get__
+_WRITABLE = frozenset(
+    {"__traceback__", "__context__", "__cause__", "args", "__defaults__", "__kwdefaults__"}
+    | {"cell_contents", "default_factory", "obj", "value"}
+)
+# Other C getters may compute, cache or call back into Python; these only return a field.
+_PLAIN_GETTERS = _WRITABLE | (
+    {"__self__", "__mro__", "__bases__", "f_back", "f_trace", "gi_yieldfrom", "cr_await"}
+    | {"ag_await", "_loop", "_coro", "_result", "_exception", "_fut_waiter"}
+)
+# What is left in objects of these types, once their attributes are named.
+_INNARDS = {
+    "functools._lru_cache_wrapper": ".<cache>",
+    "_asyncio.Future": "._callbacks",
+    "mappingproxy": ".<mapping>",
+}
+
+
+@functools.lru_cache(maxsize=4096)
+def reference(
+    kind: ReferenceKind, name: str, key: str = "", site: str = "", setter: str = ""
+) -> Reference:
+    """Return the one Reference with these values."""
+    return Reference(kind, name, key or name, site, setter)
+
+
+def item(subscript: object) -> Reference:
+    return reference(ReferenceKind.ITEM, f"[{subscript}]", "[*]")
+
+
+def local(name: object) -> Reference:
+    return reference(ReferenceKind.LOCAL, f"local {printable(name) if type(name) is str else '?'}")
+
+
+def _key(key: object) -> Reference:
+    return item(repr(key) if is_name(key) else f"<{class_name(type(key))}>")
+
+
+def _is_python(cls: type) -> bool:
+    return flags(cls) & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def _holds_only_attributes(cls: type) -> bool:
+    # A C type can be a heap type too, and only its size gives it away.
+    plain = _basic_size(cls) == _basic_size(_Plain) and all(map(_is_python, mro(cls)[:-1]))
+    return plain and bool(dict_offset(cls))
+
+
+class _Plain:
+    pass
+
+
+class _Reading:
+    """The references of one object, as they are being named."""
+
+    __slots__ = ("folded", "named", "raw", "wanted")
+
+    def __init__(self, obj: object, wanted: Container[int]) -> None:
+        self.raw = {id(target): target for target in get_referents(obj)}
+        self.wanted = wanted
+        self.named: Named = []
+        self.folded: set[int] = set()  # plumbing, which needs no name
+
+    def add(self, name: Reference, target: object) -> None:
+        if id(target) in self.wanted:
+            self.named.append((name, target))
+
+
+_Reader = Callable[[Any, _Reading], None]
+
+
+class _Plan:
+    """How to read the instances of one class."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+        self.node = class_node(cls)
+        self._attributes: dict[str, Reference] = {}
+        self._fields: list[tuple[str, Any, bool]] = []
+        self.innards = ".<internal>"
+        for base in reversed(mro(cls)):
+            self.innards = _INNARDS.get(dotted_name(base), self.innards)
+            self._add_fields(base)
+        if class_name(cls).endswith("iterator"):
+            self.innards = ".<iterable>"
+        self._has_dict = bool(dict_offset(cls)) and not issubclass(cls, type)
+        self._readers = [read for base, read in _READERS if issubclass(cls, base)]
+        if adapter := _frameworks.adapter_for(cls):
+            self._readers.append(functools.partial(_read_hidden, adapter))
+        self.is_plain = not (self._fields or self._readers) and _holds_only_attributes(cls)
+
+    def read_plainly(self, obj: object, wanted: Container[int]) -> Named | None:
+        """Name the references of an ordinary instance quickly. Return None for any other object."""
+        if not self.is_plain or id(self.cls) in wanted:
+            return None
+        attributes = instance_dict(obj)
+        if type(attributes) is not dict:
+            return None
+        named = []
+        for name, value in list(attributes.items()):
+            if type(name) is not str:
+                return None
+            if id(value) in wanted:
+                named.append((self._attributes.get(name) or self.attribute(name), value))
+        return named
+
+    def read(self, obj: object, reading: _Reading) -> None:
+        if self._fields:
+            self._read_fields(obj, reading)
+        for read in self._readers:
+            read(obj, reading)
+        if self._has_dict:
+            self._read_dict(obj, reading)
+
+    def _add_fields(self, base: type) -> None:
+        python = _is_python(base)
+        trusted = not python and class_module(base) in ("builtins", "_asyncio")
+        for name, member in list(namespace(base).items()):
+            kind = type(member)
+            if type(name) is not str or name in ("__dict__", "__weakref__", "__closure__"):
+                continue
+            if kind is MemberDescriptorType or (
+                kind is GetSetDescriptorType and trusted and name in _PLAIN_GETTERS
+            ):
+                self._fields.append((name, member.__get__, python))
+
+    def attribute(self, name: object) -> Reference:
+        if type(name) is not str or not is_name(name, NAME_LIMIT):
+            return reference(ReferenceKind.ATTRIBUTE, f".<{class_name(type(name))}>")
+        if name not in self._attributes:
+            site = attribute_site(self.cls, name)
+            self._attributes[name] = reference(ReferenceKind.ATTRIBUTE, f".{name}", "", *site)
+        return self._attributes[name]
+
+    def _read_fields(self, obj: object, reading: _Reading) -> None:
+        for name, read, is_slot in self._fields:
+            try:
+                value = read(obj)
+            except (AttributeError, TypeError, ValueError, RuntimeError):  # unset
+                continue
+            if id(value) not in reading.raw:
+                continue
+            if name == "__traceback__":
+                _read_traceback(value, reading, reference(ReferenceKind.SPECIAL, ".__traceback__"))
+            elif id(value) in reading.wanted:
+                kind = ReferenceKind.SPECIAL if name in _WRITABLE else ReferenceKind.FIXED
+                plain = reference(kind, f".{printable(name)}")
+                reading.named.append((self.attribute(name) if is_slot else plain, value))
+
+    def _read_dict(self, obj: object, reading: _Reading) -> None:
+        attributes = instance_dict(obj)
+        if type(attributes) is not dict:  # an object in its own right, perhaps this very one
+            reading.add(reference(ReferenceKind.ATTRIBUTE, ".__dict__"), attributes)
+            return
+        reading.folded.add(id(attributes))
+        wanted = reading.wanted
+        for name, value in list(attributes.items()):
+            if id(value) in wanted:
+                reading.named.append((self.attribute(name), value))
+            if id(name) in wanted:
+                reading.named.append((reference(ReferenceKind.ATTRIBUTE, ".<key>"), name))
+
+
+def _read_sequence(base: Any) -> _Reader:
+    def read(obj: object, reading: _Reading) -> None:
+        if base is not deque and len(gc.get_referents(obj)) < base.__len__(obj):
+            return  # C code is still filling it, and reading a gap would crash
+        for index, value in enumerate(list(base.__iter__(obj))):
+            if id(value) in reading.wanted:
+                kind = ReferenceKind.FIXED if base is tuple else ReferenceKind.ITEM
+                reading.named.append((reference(kind, f"[{index}]", "[*]"), value))
+
+    return read
+
+
+def _read_set(base: Any) -> _Reader:
+    def read(obj: object, reading: _Reading) -> None:
+        name = reference(
+            ReferenceKind.ITEM if base is set else ReferenceKind.FIXED, "[<member>]", "[*]"
+        )
+        for value in list(base.__iter__(obj)):
+            reading.add(name, value)
+
+    return read
+
+
+def _read_mapping(obj: dict[Any, Any], reading: _Reading) -> None:
+    for key, value in list(dict.items(obj)):
+        if id(value) in reading.wanted:
+            reading.named.append((_key(key), value))
+        if id(key) in reading.wanted:
+            reading.named.append((item("<key>"), key))
+
+
+def _read_attributes(attributes: Iterable[tuple[Any, Any]], reading: _Reading) -> None:
+    for name, value in attributes:
+        if id(value) in reading.wanted:
+            shown = name if is_name(name, NAME_LIMIT) else f"<{class_name(type(name))}>"
+            reading.named.append((reference(ReferenceKind.ATTRIBUTE, f".{shown}"), value))
+
+
+def _read_class(obj: type, reading: _Reading) -> None:
+    reading.folded.update((id(namespace(obj)), id(mro(obj))))
+    _read_attributes(list(namespace(obj).items()), reading)
+    reading.named[:] = [pair for pair in reading.named if pair[1] is not mro(obj)]
+    for base in mro(obj):
+        reading.add(reference(ReferenceKind.FIXED, ".__mro__"), base)
+
+
+def _read_closure(obj: FunctionType, reading: _Reading) -> None:
+    reading.folded.add(id(obj.__closure__))
+    for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=False):
+        for value in gc.get_referents(cell):
+            reading.add(reference(ReferenceKind.CLOSURE, f"closure {printable(name)}"), value)
+
+
+def _read_traceback(
+    obj: TracebackType | None, reading: _Reading, name: Reference | None = None
+) -> None:
+    while obj is not None:
+        reading.folded.add(id(obj))
+        reading.add(name or reference(ReferenceKind.FIXED, ".tb_frame"), obj.tb_frame)
+        obj = obj.tb_next
+
+
+def _read_locals(obj: Any, reading: _Reading) -> None:
+    frame = obj if type(obj) is FrameType else frames.generator_frame(obj)
+    if frame is None or not frames.is_function_frame(frame):
+        return
+    if id(frame.f_code) not in reading.raw:
+        return  # a running frame, or a generator's: the stack or the generator has its variables
+    held = set(reading.raw)
+    for key, target in reading.raw.items():
+        if type(target) is CellType:
+            reading.folded.add(key)
+            held.update(map(id, gc.get_referents(target)))
+        elif type(target) is FunctionType and target.__code__ is frame.f_code:
+            reading.add(reference(ReferenceKind.FIXED, ".<function>"), target)
+    variables, snapshot = frames.stopped_locals(frame, obj)
+    reading.folded.add(id(snapshot))
+    for name, value in variables.items():
+        if id(value) in held:
+            reading.add(local(name), value)
+    for name, value in list(snapshot.items()):
+        if is_name(name) and variables.get(name) is not value:
+            reading.add(reference(ReferenceKind.LOCAL, f".f_locals[{name!r}]"), value)
+
+
+def _read_thread_local(obj: object, reading: _Reading) -> None:
+    for key, per_thread in reading.raw.items():
+        if type(per_thread) is dict and all(type(v) is dict for v in list(per_thread.values())):
+            reading.folded.add(key)
+            for attributes in list(per_thread.values()):
+                _read_attributes(list(attributes.items()), reading)
+
+
+def _read_context(obj: Context, reading: _Reading) -> None:
+    reading.folded.update(key for key, target in reading.raw.items() if not is_a(target, Context))
+    for variable, value in list(obj.items()):
+        reading.add(item(node_of(variable).label), value)
+        reading.add(item("<key>"), variable)
+
+
+def _read_hidden(adapter: _frameworks.Adapter, obj: object, reading: _Reading) -> None:
+    for name, target in adapter.unreported_references(obj):
+        is_item = name.startswith("[")
+        reading.add(item(name[1:-1]) if is_item else reference(ReferenceKind.FIXED, name), target)
+
+
+_READERS: list[tuple[Any, _Reader]] = [
+    *((base, _read_sequence(base)) for base in (list, tuple, deque)),
+    *((base, _read_set(base)) for base in (set, frozenset)),
+    (dict, _read_mapping),
+    (type, _read_class),
+    (FunctionType, _read_closure),
+    (TracebackType, _read_traceback),
+    ((FrameType, *frames.GENERATORS), _read_locals),
+    (_thread._local, _read_thread_local),
+    (Context, _read_context),
+]
+
+
+class Namer:
+    """Names objects and their references. It keeps their classes alive, so use it and drop it."""
+
+    def __init__(self) -> None:
+        self._plans: dict[int, _Plan] = {}
+
+    def plan(self, cls: type) -> _Plan:
+        plan = self._plans.get(id(cls))
+        if plan is None:
+            plan = self._plans[id(cls)] = _Plan(cls)
+        return plan
+
+    def node(self, obj: object) -> Node:
+        return self.plan(type(obj)).node or node_of(obj)
+
+    def references(self, obj: object, wanted: Container[int]) -> Named:
+        """Return the references from `obj` to the objects whose ids are `wanted`."""
+        plan = self.plan(type(obj))
+        if (named := plan.read_plainly(obj, wanted)) is not None:
+            return named
+        reading = _Reading(obj, wanted)
+        plan.read(obj, reading)
+        covered = reading.folded
+        covered.update([id(target) for _, target in reading.named])
+        for key, target in reading.raw.items():
+            if key in wanted and key not in covered:
+                name = ".__class__" if target is type(obj) else plan.innards
+                reading.named.append((reference(ReferenceKind.FIXED, name), target))
+        return reading.named
+
+    def route(self, chain: list[object]) -> tuple[Route, list[int]]:
+        """Name a chain in which each object refers to the next, leaving out its plumbing.
+
+        Also return the place in `chain` at which each step ends. Trailing plumbing is dropped.
+        """
+        place = {id(obj): number for number, obj in enumerate(chain)}
+        steps: list[tuple[Reference, Node]] = []
+        ends = [0]
+        while ends[-1] < len(chain) - 1:
+            named = self.references(chain[ends[-1]], place)
+            ahead = [(place[id(t)], name) for name, t in named if place[id(t)] > ends[-1]]
+            if not ahead:
+                break
+            end, name = min(ahead, key=lambda pair: (pair[0], pair[1].kind))
+            steps.append((name, self.node(chain[end])))
+            ends.append(end)
+        return Route(self.node(chain[0]), tuple(steps)), ends[1:]

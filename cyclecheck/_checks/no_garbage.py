@@ -1,0 +1,138 @@
+"""The check for reference cycles."""
+
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from typing import Any, overload
+
+from cyclecheck._capture.tracing import tracing
+from cyclecheck._collector.observer import Observer
+from cyclecheck._explain.cycles import Tally
+from cyclecheck._harness import options
+from cyclecheck._harness.forms import Decorator, F, apply, require_plain_function
+from cyclecheck._harness.options import Common, Ignore, OutputDir, Scope
+from cyclecheck._harness.run import Check, Run, Script, isolation, origin_of, outcome
+from cyclecheck._report import Report
+
+NAME = "assert_no_garbage_created"
+
+
+def garbage_check(
+    common: Common,
+    *,
+    max_objects: int = 0,
+    scope: Scope = "heap",
+    isolate: bool = False,
+    warmup: int = 0,
+) -> Check:
+    allowed = options.number("max_objects", max_objects)
+    whole_heap = options.whole_heap(scope)
+    options.flag("isolate", isolate)
+    warmups = options.number("warmup", warmup)
+
+    def script(run: Run) -> Script:
+        for _ in range(warmups):
+            with isolation(isolate):
+                yield
+            run.returned.clear()
+        tally = Tally(common.rules(run.origin))
+        watch = Observer(
+            tally.add, whole_heap=whole_heap, frame=run.frame, shares_threads=run.shares_threads
+        )
+        with (
+            isolation(True) if isolate else nullcontext(),
+            tracing() if common.trace else nullcontext(),
+            closing(watch),
+        ):
+            watch.start()
+            yield
+            watch.finish()
+        run.doubts += watch.doubts
+        run.result = tally.result()
+        run.failed = sum(finding.objects for finding in run.result.findings) > allowed
+
+    return Check(NAME, script, common, "warmup" if warmups else "")
+
+
+@overload
+def assert_no_garbage_created(
+    func: F,
+    *,
+    max_objects: int = ...,
+    scope: Scope = ...,
+    isolate: bool = ...,
+    warmup: int = ...,
+    ignore: Ignore = ...,
+    strict: bool = ...,
+    trace: bool = ...,
+    output_dir: OutputDir = ...,
+) -> F: ...
+@overload
+def assert_no_garbage_created(
+    func: None = None,
+    *,
+    max_objects: int = ...,
+    scope: Scope = ...,
+    isolate: bool = ...,
+    warmup: int = ...,
+    ignore: Ignore = ...,
+    strict: bool = ...,
+    trace: bool = ...,
+    output_dir: OutputDir = ...,
+) -> Decorator: ...
+def assert_no_garbage_created(
+    func: Any = None,
+    *,
+    max_objects: int = 0,
+    scope: Scope = "heap",
+    isolate: bool = False,
+    warmup: int = 0,
+    ignore: Ignore = (),
+    strict: bool = False,
+    trace: bool = False,
+    output_dir: OutputDir = None,
+) -> Any:
+    """Raise :class:`LeakError` if the code leaves reference cycles for the collector.
+
+    Decorate a function, a coroutine function or a test class, or use it as a ``with`` block.
+
+    Args:
+        func: What to decorate.
+        max_objects: Pass while the findings have at most this many objects, payload included.
+        scope: ``"heap"`` also sees older objects that the code turns into garbage. ``"new"``
+            looks at objects made during the check, at a cost that does not depend on the heap.
+        isolate: Run in a fresh TensorFlow graph, and restore PyTorch's defaults afterwards.
+        warmup: Unchecked runs before the checked one.
+        ignore: Types, fingerprints, owners, dotted type names or references such as
+            ``"Job.err"``; ``*`` is a wildcard. Whatever still loops without them is reported.
+        strict: Report the noise too: mocks, ``pytest.raises``, the test's classes, first imports.
+        trace: Add the allocating line, from tracemalloc.
+        output_dir: Where a failure's charts go. None means ``$CYCLECHECK_DIR`` or else
+            ``.cyclecheck``; False writes nothing.
+    """
+    common = options.common(ignore, strict, trace, output_dir)
+    check = garbage_check(
+        common, max_objects=max_objects, scope=scope, isolate=isolate, warmup=warmup
+    )
+    return apply(func, check)
+
+
+def find_cycles(
+    func: Callable[[], object],
+    *,
+    scope: Scope = "heap",
+    warmup: int = 0,
+    ignore: Ignore = (),
+    strict: bool = False,
+    trace: bool = False,
+) -> Report:
+    """Call `func`, drop its result, and return a report of the cycles that it left.
+
+    The options are those of :func:`assert_no_garbage_created`.
+    """
+    require_plain_function(func, "find_cycles")
+    check = garbage_check(options.common(ignore, strict, trace), scope=scope, warmup=warmup)
+    run = Run(origin_of(func), func)
+    with closing(check.script(run)) as script:
+        for _ in script:
+            func()
+    return Report(outcome(run))

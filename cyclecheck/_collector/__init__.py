@@ -1,0 +1,1 @@
+"""The hook into the collector, and what is new since a check began."""

@@ -1,0 +1,74 @@
+"""Which tensors were made during a run and are still there."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cyclecheck import _frameworks
+from cyclecheck._collector.census import all_arrays
+from cyclecheck._collector.observer import Observer
+from cyclecheck._runtime.interpreter import FREE_THREADED
+from cyclecheck._runtime.tracked import tracked_objects, young_ids
+
+Handle = Callable[[], Any]
+
+
+def handle(obj: object) -> Handle:
+    """Return a weak reference, or a strong one to an object that cannot have one."""
+    try:
+        return weakref.ref(obj)
+    except TypeError:
+        return lambda: obj
+
+
+def alive(handles: Sequence[Handle]) -> list[object]:
+    return [obj for each in handles if (obj := each()) is not None]
+
+
+class NewTensors:
+    """Tensors that the collector tracks are read off the young generations. The others, and all
+    of them where there are no generations, are listed before and after."""
+
+    def __init__(self, names: Sequence[str], watch: Observer) -> None:
+        self._names = names
+        self._watch = watch
+        self.young: set[int] = set()  # the ids of all new objects, if a tensor is among them
+        self._old = self._listed()
+        self._before_import: dict[int, Handle] = {}
+        self._imported: dict[int, Handle] = {}
+
+    def _listed(self) -> dict[int, Handle]:
+        found: list[object] = []
+        for adapter in _frameworks.active(self._names):
+            if not adapter.tracked:
+                found += all_arrays()
+            elif FREE_THREADED:
+                found += _frameworks.instances(tracked_objects(), adapter.tensor_types())
+        return {id(tensor): handle(tensor) for tensor in found}
+
+    def on_import(self, starting: bool) -> None:
+        if starting:
+            self._before_import = self._listed()
+        else:
+            self._imported.update(_without(self._listed(), self._before_import))
+            self._before_import = {}
+
+    def survivors(self) -> tuple[list[Handle], list[Handle]]:
+        """Return the new tensors: those that the code made, and those that an import made."""
+        listed = _without(self._listed(), self._old)
+        own = _without(listed, self._imported)
+        young = self._watch.new_objects()
+        recent = set(young_ids()) if self._watch.imported else set()
+        for adapter, tensor in _frameworks.tensors(young, self._names):
+            if adapter.tracked:
+                listed[id(tensor)] = handle(tensor)
+                if id(tensor) not in self._watch.imported or id(tensor) in recent:
+                    own[id(tensor)] = listed[id(tensor)]
+        if listed:
+            self.young = set(map(id, young))
+        return list(own.values()), [each for key, each in listed.items() if key not in own]
+
+
+def _without(now: dict[int, Handle], earlier: dict[int, Handle]) -> dict[int, Handle]:
+    """A dead handle in `earlier` means that its id now belongs to another tensor."""
+    return {key: each for key, each in now.items() if key not in earlier or earlier[key]() is None}

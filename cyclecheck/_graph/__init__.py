@@ -1,0 +1,1 @@
+"""Algorithms on graphs of integers."""

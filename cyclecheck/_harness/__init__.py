@@ -1,0 +1,1 @@
+"""What makes a check a decorator, a `with` block or a coroutine, and its options."""

@@ -1,1 +1,0 @@
-"""The layer that touches live objects. What leaves it is inert."""

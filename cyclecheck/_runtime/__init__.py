@@ -1,0 +1,1 @@
+"""The interpreter: the reader and its twin, safe introspection, frames, version differences."""
