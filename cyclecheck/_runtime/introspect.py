@@ -4,7 +4,6 @@
 descriptors of `type` itself cannot. Guarded by tests/heap/test_hostile.py.
 """
 
-import ctypes
 import gc
 import re
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from cyclecheck._model.text import NAME_LIMIT, printable
+from cyclecheck._runtime.reader import reader
 
 mro: Callable[[type], tuple[type, ...]] = type.__dict__["__mro__"].__get__
 flags: Callable[[type], int] = type.__dict__["__flags__"].__get__
@@ -20,11 +20,8 @@ _namespace_proxy = type.__dict__["__dict__"].__get__
 _qualname = type.__dict__["__qualname__"].__get__
 _module = type.__dict__["__module__"].__get__
 
-# A class can replace its `__dict__` descriptor with a property, and a C proxy type forwards it.
-# The C API reads the real dictionary in either case.
-_generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)(
-    ("PyObject_GenericGetDict", ctypes.pythonapi)
-)
+#: Return the attributes of an object that is no class. The result may be a copy.
+instance_dict = reader.attributes
 
 
 def is_a(obj: object, kinds: type | tuple[type, ...]) -> bool:
@@ -35,12 +32,6 @@ def is_a(obj: object, kinds: type | tuple[type, ...]) -> bool:
 def namespace(cls: type) -> dict[Any, Any]:
     """Return the dictionary behind `cls.__dict__`."""
     found: dict[Any, Any] = gc.get_referents(_namespace_proxy(cls))[0]
-    return found
-
-
-def instance_dict(obj: object) -> dict[Any, Any]:
-    """Return the attribute dictionary of an object that is no class, creating it if need be."""
-    found: dict[Any, Any] = _generic_dict(ctypes.py_object(obj), None)
     return found
 
 

@@ -1,0 +1,161 @@
+/* The reader: the only C in cyclecheck.
+ *
+ * Python code cannot read the heap in one piece, since another thread or a signal handler may run
+ * between any two of its bytecodes. A C function that calls no Python code can. The reader follows
+ * tp_traverse, reads reference counts and returns plain numbers; what they mean is decided in
+ * Python. ../twin has the same functions in Python, and is their specification.
+ *
+ * A function that returns int gives -1, with an exception set, when it fails.
+ */
+#ifndef CYCLECHECK_READER_H
+#define CYCLECHECK_READER_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PYTHON_MINOR ((int)(Py_Version >> 16 & 0xff))
+
+/* ---- containers.c ---- */
+
+/* A growable array of numbers or addresses. Start from {0}. */
+typedef struct {
+    int64_t *at;
+    Py_ssize_t length, capacity;
+} Numbers;
+
+int numbers_reserve(Numbers *numbers, Py_ssize_t capacity);
+int numbers_fill(Numbers *numbers, Py_ssize_t length, int64_t value);
+void numbers_free(Numbers *numbers);
+
+static inline int numbers_add(Numbers *numbers, int64_t value)
+{
+    if (numbers->length == numbers->capacity &&
+        numbers_reserve(numbers, 2 * numbers->capacity + 64) < 0)
+        return -1;
+    numbers->at[numbers->length++] = value;
+    return 0;
+}
+
+#define ADDRESS(object) ((int64_t)(uintptr_t)(object))
+#define OBJECT(address) ((PyObject *)(uintptr_t)(address))
+
+/* A number for each object's address, 0 until it is set. Start from {0}.
+ * Neighbouring addresses share a page, so that a walk over the heap stays in the cache. */
+typedef struct {
+    uintptr_t *keys;
+    int32_t **pages;
+    size_t used, capacity;
+    uintptr_t last_key;
+    int32_t *last_page;
+} Table;
+
+#define GRAIN_BITS (sizeof(void *) == 8 ? 4 : 3) /* no two objects start within one grain */
+#define PAGE_BITS 8
+
+int32_t *table_page(Table *table, uintptr_t key, int create);
+void table_free(Table *table);
+
+static inline int32_t *table_find(Table *table, const void *object, int create)
+{
+    uintptr_t grain = (uintptr_t)object >> GRAIN_BITS, key = (grain >> PAGE_BITS) + 1;
+    int32_t *page = key == table->last_key ? table->last_page : table_page(table, key, create);
+    return page ? page + (grain & ((1 << PAGE_BITS) - 1)) : NULL;
+}
+
+static inline int32_t table_get(Table *table, const void *object)
+{
+    int32_t *slot = table_find(table, object, 0);
+    return slot ? *slot : 0;
+}
+
+/* Return the place of an object's number, which never moves, or NULL with a MemoryError. */
+static inline int32_t *table_slot(Table *table, const void *object)
+{
+    return table_find(table, object, 1);
+}
+
+/* ---- objects.c: reading one object, and all differences between interpreters ---- */
+
+typedef struct {
+    PyTypeObject *type;
+    unsigned long flags;
+    traverseproc traverse;
+    inquiry is_gc;
+    PyCFunction size_of; /* NULL until own_size() needs it */
+    uint64_t name_hash;  /* 0 until garbage.c needs it */
+    int is_special;      /* traverse() has to take care */
+} TypeFacts;
+
+/* Remembers facts for as long as no type can be freed: one reading. Start from {0}. */
+typedef struct {
+    TypeFacts recent[256];
+} Types;
+
+void learn_type(TypeFacts *facts, PyTypeObject *type);
+
+static inline TypeFacts *type_facts(Types *types, PyTypeObject *type)
+{
+    TypeFacts *facts = &types->recent[(uint64_t)(uintptr_t)type * 0x9E3779B97F4A7C15u >> 56];
+    if (facts->type != type)
+        learn_type(facts, type);
+    return facts;
+}
+
+int traverse_with_care(const TypeFacts *facts, PyObject *object, visitproc visit, void *argument);
+
+/* Visit each reference that `object` holds and that a reference count includes. Any object may be
+ * given. Stop at the first visit that returns non-zero, and return that. */
+static inline int traverse(Types *types, PyObject *object, visitproc visit, void *argument)
+{
+    const TypeFacts *facts = type_facts(types, Py_TYPE(object));
+    if (facts->is_special)
+        return traverse_with_care(facts, object, visit, argument);
+    return facts->traverse ? facts->traverse(object, visit, argument) : 0;
+}
+
+/* Of an immortal object, or of one that free-threaded Python does not count in full. */
+#define UNCOUNTED ((Py_ssize_t)1 << 29)
+
+static inline Py_ssize_t reference_count(PyObject *object)
+{
+#ifdef Py_GIL_DISABLED
+    size_t count = (size_t)Py_REFCNT(object);
+#else
+    size_t count = (uint32_t)object->ob_refcnt; /* later versions keep flags in the upper half */
+#endif
+    return count < (size_t)UNCOUNTED ? (Py_ssize_t)count : UNCOUNTED;
+}
+
+/* What sys.getsizeof says, by the nearest __sizeof__ that is written in C. It takes the object's
+ * lock on free-threaded Python, so call it while the world runs and you hold a reference. */
+Py_ssize_t own_size(Types *types, PyObject *object);
+
+/* The number of words, from the object's address on, in which it can keep references. */
+Py_ssize_t own_words(PyObject *object);
+
+/* Visit an instance's attributes without giving it a dictionary. */
+typedef int (*attributeproc)(PyObject *name, PyObject *value, void *argument);
+int each_attribute(PyObject *object, attributeproc visit, void *argument);
+
+/* Return the dictionary that an object already has, borrowed, or NULL. */
+PyObject *existing_dict(PyObject *object);
+
+/* Return gc.get_objects(generation); -1 stands for all. Drop it before any Python code runs. */
+PyObject *tracked_objects(int generation);
+
+/* Between these two no other thread runs. With the GIL they do nothing. Meanwhile make no object
+ * and release none. */
+void stop_world(void);
+void start_world(void);
+
+extern PyObject *gc_module;
+int prepare_objects(void);
+
+/* ---- the functions that each file gives to Python ---- */
+
+extern PyMethodDef object_functions[];
+
+#endif

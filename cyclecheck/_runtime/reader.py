@@ -1,0 +1,22 @@
+"""The reader in use: the C extension if it was built, or else its twin.
+
+Import it as `from cyclecheck._runtime.reader import reader`. The twin documents each function.
+"""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__all__ = ["IS_NATIVE", "reader"]
+
+if TYPE_CHECKING:
+    from cyclecheck._runtime import twin as reader
+else:
+    try:
+        if os.environ.get("_CYCLECHECK_TWIN"):  # for the tests
+            raise ImportError
+        reader = import_module("cyclecheck._runtime._reader")
+    except ImportError:
+        reader = import_module("cyclecheck._runtime.twin")
+
+IS_NATIVE = not reader.__name__.endswith("twin")
