@@ -13,7 +13,6 @@ from cyclecheck._runtime.introspect import (
     class_name,
     code_location,
     dotted_name,
-    function_module,
     instance_dict,
     module_name,
     mro,
@@ -39,7 +38,8 @@ def class_node(cls: type) -> Node | None:
     role = "exception" if issubclass(cls, BaseException) else "object"
     name = dotted_name(cls)
     owner = "" if module in _GENERAL else module
-    return make_node(name, name, class_name(cls), owner, role, _bases(cls))
+    former = _former_key(name, module, class_module(cls, whole=True))
+    return make_node(name, name, class_name(cls), owner, role, _bases(cls), former)
 
 
 def node_of(obj: Any) -> Node:
@@ -48,18 +48,23 @@ def node_of(obj: Any) -> Node:
         return shared
     if issubclass(kind, type):
         label = f"class {dotted_name(obj)}"
-        return make_node(label, label, class_name(obj), class_module(obj), "class", _bases(obj))
+        module = class_module(obj)
+        former = _former_key(label, module, class_module(obj, whole=True), "class ")
+        return make_node(label, label, class_name(obj), module, "class", _bases(obj), former)
     if issubclass(kind, ModuleType):
-        name = module_name(instance_dict(obj))
-        return make_node(f"module {name}", f"module {name}", name, name, "module")
+        name, whole = module_name(instance_dict(obj)), module_name(instance_dict(obj), whole=True)
+        label = f"module {name}"
+        return make_node(
+            label, label, name, name, "module", (), _former_key(label, name, whole, "module ")
+        )
     if kind is FunctionType:
         # mock.create_autospec compiles its stand-ins in a namespace without a module name.
         mocked = "_checksig_" in obj.__globals__
-        return code_node(
-            "function", obj.__code__, "unittest.mock" if mocked else function_module(obj)
-        )
+        if mocked:
+            return code_node("function", obj.__code__, "unittest.mock")
+        return _running_in("function", obj.__code__, obj.__globals__)
     if kind is FrameType:
-        return code_node("frame", obj.f_code, module_name(obj.f_globals))
+        return _running_in("frame", obj.f_code, obj.f_globals)
     if kind is MethodType:
         function = obj.__func__
         name = printable(function.__code__.co_qualname) if type(function) is FunctionType else ""
@@ -69,15 +74,26 @@ def node_of(obj: Any) -> Node:
         label = f"ContextVar {obj.name}" if is_name(obj.name) else "ContextVar"
         return make_node(label, label, "ContextVar", "", "object")
     frame = generator_frame(obj)
-    module = module_name(frame.f_globals) if frame else ""
-    return code_node(class_name(kind).replace("_", " "), generator_code(obj), module)
+    noun = class_name(kind).replace("_", " ")
+    return _running_in(noun, generator_code(obj), frame.f_globals if frame else {})
 
 
-def code_node(noun: str, code: CodeType, module: str) -> Node:
+def _running_in(noun: str, code: CodeType, namespace: dict[str, Any]) -> Node:
+    return code_node(noun, code, module_name(namespace), module_name(namespace, whole=True))
+
+
+def code_node(noun: str, code: CodeType, module: str, whole_module: str = "") -> Node:
     name = printable(code.co_qualname)
     label = f"{noun}{' of' if noun == 'frame' else ''} {name}, {code_location(code, module)}"
     role = noun if noun in ("function", "frame") else "generator"
-    return make_node(label, f"{noun} {module}.{name}", name, module, role)
+    key = f"{noun} {module}.{name}"
+    former = _former_key(key, module, whole_module or module, f"{noun} ")
+    return make_node(label, key, name, module, role, (), former)
+
+
+def _former_key(key: str, module: str, whole: str, prefix: str = "") -> str:
+    """Scheme 1 fingerprints a module that is named by a path with its folders."""
+    return "" if whole == module else prefix + whole + key.removeprefix(prefix + module)
 
 
 def _bases(cls: type) -> tuple[str, ...]:

@@ -26,7 +26,7 @@ from cyclecheck._capture.nodes import class_node, node_of
 from cyclecheck._capture.sites import attribute_site
 from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
 from cyclecheck._model.text import NAME_LIMIT, is_name, printable
-from cyclecheck._runtime import frames
+from cyclecheck._runtime import frames, getters
 from cyclecheck._runtime.introspect import (
     class_module,
     class_name,
@@ -53,20 +53,32 @@ _PLAIN_GETTERS = _WRITABLE | (
     {"__self__", "__mro__", "__bases__", "f_back", "f_trace", "gi_yieldfrom", "cr_await"}
     | {"ag_await", "_loop", "_coro", "_result", "_exception", "_fut_waiter"}
 )
+_CALLBACKS = "._callbacks"
+# A future has more fields without a getter than its callbacks. Their types tell them apart.
+_FUTURE_FIELDS: list[tuple[type, str]] = [
+    (BaseException, "_cancelled_exc"),
+    (TracebackType, "_exception_tb"),
+    (Context, "_context"),
+]
 # What is left in objects of these types, once their attributes are named.
 _INNARDS = {
     "functools._lru_cache_wrapper": ".<cache>",
-    "_asyncio.Future": "._callbacks",
+    "_asyncio.Future": _CALLBACKS,
     "mappingproxy": ".<mapping>",
 }
 
 
 @functools.lru_cache(maxsize=4096)
 def reference(
-    kind: ReferenceKind, name: str, key: str = "", site: str = "", setter: str = ""
+    kind: ReferenceKind,
+    name: str,
+    key: str = "",
+    site: str = "",
+    setter: str = "",
+    former_key: str = "",
 ) -> Reference:
     """Return the one Reference with these values."""
-    return Reference(kind, name, key or name, site, setter)
+    return Reference(kind, name, key or name, site, setter, former_key)
 
 
 def item(subscript: object) -> Reference:
@@ -122,6 +134,7 @@ class _Plan:
         self.node = class_node(cls)
         self._attributes: dict[str, Reference] = {}
         self._fields: list[tuple[str, Any, bool]] = []
+        self._offsets: list[tuple[str, int]] = []  # of the fields behind an extension's getters
         self.innards = ".<internal>"
         for base in reversed(mro(cls)):
             self.innards = _INNARDS.get(dotted_name(base), self.innards)
@@ -168,6 +181,21 @@ class _Plan:
                 kind is GetSetDescriptorType and trusted and name in _PLAIN_GETTERS
             ):
                 self._fields.append((name, member.__get__, python))
+            elif kind is GetSetDescriptorType and not trusted and member.__objclass__ is base:
+                offset = getters.field_offset(member)
+                if offset is not None and offset < _basic_size(base):
+                    self._offsets.append((name, offset))
+
+    def remaining(self, obj: object, target: object) -> Reference:
+        """Name a reference that no attribute, item or variable accounts for."""
+        if target is self.cls:
+            return reference(ReferenceKind.FIXED, ".__class__")
+        names = [n for n, at in self._offsets if getters.field_address(obj, at) == id(target)]
+        if self.innards == _CALLBACKS:
+            names += [name for kind, name in _FUTURE_FIELDS if is_a(target, kind)]
+        if not names:
+            return reference(ReferenceKind.FIXED, self.innards)
+        return reference(ReferenceKind.FIXED, f".{printable(names[0])}", former_key=self.innards)
 
     def attribute(self, name: object) -> Reference:
         if type(name) is not str or not is_name(name, NAME_LIMIT):
@@ -351,8 +379,7 @@ class Namer:
         covered.update([id(target) for _, target in reading.named])
         for key, target in reading.raw.items():
             if key in wanted and key not in covered:
-                name = ".__class__" if target is type(obj) else plan.innards
-                reading.named.append((reference(ReferenceKind.FIXED, name), target))
+                reading.named.append((plan.remaining(obj, target), target))
         return reading.named
 
     def route(self, chain: list[object]) -> tuple[Route, list[int]]:

@@ -9,7 +9,14 @@ from cyclecheck._model.shapes import Node, Reference
 def fingerprint(
     kind: str, paths: Iterable[Iterable[tuple[Node, Reference]]], extra: str = ""
 ) -> str:
-    """Hash each path as the set of its steps, which no rotation, length or order changes."""
-    steps = {" ".join(sorted({f"{node.key}|{name.key}" for node, name in path})) for path in paths}
-    text = "\n".join([kind, extra, *sorted(steps)])
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+    """Scheme 1: hash each path as the set of its steps, whatever its rotation, length or order."""
+    steps = {" ".join(sorted({_step(node, name) for node, name in path})) for path in paths}
+    return digest(kind, extra, *sorted(steps))
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:8]
+
+
+def _step(node: Node, reference: Reference) -> str:
+    return f"{node.former_key or node.key}|{reference.former_key or reference.key}"

@@ -38,6 +38,7 @@ class Node:
     module: str  # whose code it is; empty for the interpreter's general-purpose types
     role: str  # object, exception, class, function, method, frame, generator, module or root
     bases: tuple[str, ...] = ()  # the dotted names of its classes
+    former_key: str = ""  # as fingerprinted by scheme 1, where that differs; never shown
 
 
 @dataclass(eq=False, slots=True)
@@ -49,6 +50,7 @@ class Reference:
     key: str  # as fingerprinted, without indices and keys: ".err", "[*]", "local self"
     site: str = ""  # the line that sets it
     setter: str = ""  # the module of that line
+    former_key: str = ""  # as fingerprinted by scheme 1, where that differs
 
 
 class Shape(NamedTuple):

@@ -5,7 +5,6 @@ descriptors of `type` itself cannot. Guarded by tests/heap/test_hostile.py.
 """
 
 import gc
-import re
 from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any
@@ -42,12 +41,13 @@ def class_name(cls: type) -> str:
     return printable(name)
 
 
-def class_module(cls: type) -> str:
+def class_module(cls: type, whole: bool = False) -> str:
+    """Return the name of a class's module. A `whole` name may be a path, so it is never shown."""
     try:
         name = _module(cls)
     except AttributeError:
         return ""
-    return printable(name) if is_a(name, str) else ""
+    return printable(name if whole else _without_folders(name)) if is_a(name, str) else ""
 
 
 def dotted_name(cls: type) -> str:
@@ -55,9 +55,15 @@ def dotted_name(cls: type) -> str:
     return class_name(cls) if module in ("", "builtins") else f"{module}.{class_name(cls)}"
 
 
-def module_name(module_globals: dict[str, Any]) -> str:
+def module_name(module_globals: dict[str, Any], whole: bool = False) -> str:
+    """Return the name of a namespace. A `whole` name may be a path, so it is never shown."""
     name = dict.get(module_globals, "__name__")
-    return printable(name) if type(name) is str else ""
+    return printable(name if whole else _without_folders(name)) if type(name) is str else ""
+
+
+def _without_folders(name: str) -> str:
+    """Template engines and plugin loaders name a module by the path of its file."""
+    return str.rstrip(name, "/\\").rpartition("/")[2].rpartition("\\")[2]
 
 
 def function_module(function: FunctionType) -> str:
@@ -67,7 +73,7 @@ def function_module(function: FunctionType) -> str:
 
 def location(filename: str, line: int, module: str = "") -> str:
     """Return `package/file.py:line`, with no more folders than the module's name implies."""
-    parts = re.split(r"[\\/]", str.__str__(filename))
+    parts = str.replace(filename, "\\", "/").split("/")
     depth = module.count(".") + 1 + (parts[-1] == "__init__.py")
     if depth > 1 and parts[-depth:][0] != (module.partition(".")[0] or parts[-depth:][0]):
         depth = 1

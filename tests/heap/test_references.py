@@ -4,6 +4,7 @@ import asyncio
 import collections
 import contextvars
 import functools
+import gc
 import threading
 import types
 import weakref
@@ -11,7 +12,8 @@ import weakref
 import pytest
 
 from cyclecheck._capture.references import Namer
-from tests.support import Node
+from cyclecheck._runtime.getters import READS_GETTERS, field_offset
+from tests.support import FREE_THREADED, Node
 
 
 class Target:
@@ -98,3 +100,50 @@ def test_the_name(name):
     holder = HOLDERS[name](target)
     named = Namer().references(holder, {id(target)})
     assert {(reference.name, held is target) for reference, held in named} == {(name, True)}
+
+
+def names(holder, target):
+    return [reference.name for reference, _ in Namer().references(holder, {id(target)})]
+
+
+@pytest.mark.skipif(FREE_THREADED or not READS_GETTERS, reason="such getters are not read")
+def test_the_public_and_readonly_fields_of_a_cython_class():
+    random = pytest.importorskip("numpy.random")
+    bits = random.PCG64()
+    assert names(bits, bits.lock) == [".lock"]
+    assert names(bits, bits.seed_seq) in (["._seed_seq"], [".seed_seq"])
+    (named,) = Namer().references(bits, {id(bits.lock)})
+    assert named[0].former_key == ".<internal>"
+
+
+def test_a_getter_that_computes_is_neither_called_nor_taken_for_a_field():
+    random = pytest.importorskip("numpy.random")
+    bits = random.PCG64()
+    assert field_offset(vars(random.PCG64)["state"]) is None
+    names(bits, bits.lock)
+    assert bits._ctypes is None  # the property `ctypes` would have filled it
+
+
+def test_a_cancelled_tasks_exception_is_not_called_a_callback():
+    async def main():
+        task = asyncio.create_task(asyncio.sleep(9))
+        await asyncio.sleep(0)
+        task.add_done_callback(print_nothing := Target().__eq__)
+        assert names(task, print_nothing) == ["._callbacks"]
+        task.cancel()
+        await asyncio.wait([task])
+        (error,) = [held for held in gc.get_referents(task) if isinstance(held, BaseException)]
+        return names(task, error)
+
+    assert asyncio.run(main()) == ["._cancelled_exc"]
+
+
+@pytest.mark.parametrize("path", ["/srv/private/page.html", "C:\\private\\page.html"])
+def test_a_module_that_is_named_by_a_path_loses_its_folders(path):
+    scope = {"__name__": path}
+    exec(compile("def function(): pass\nclass Class: pass", path, "exec"), scope)
+    for obj in (scope["function"], scope["Class"], scope["Class"](), types.ModuleType(path)):
+        node = Namer().node(obj)
+        assert node.module == "page.html"
+        assert "private" not in " ".join([node.label, node.key, node.name, *node.bases])
+        assert node.former_key == node.key.replace("page.html", path)
