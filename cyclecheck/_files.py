@@ -19,10 +19,11 @@ class FormatError(ValueError):
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    path = Path(os.path.realpath(path))
-    if path.exists() and not path.is_file() and not path.is_dir():  # such as /dev/stdout
-        path.write_bytes(data)
+    if _is_stream(path):
+        with path.open("ab") as stream:
+            stream.write(data)
         return
+    path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".cyclecheck-{os.urandom(6).hex()}.tmp")
     try:
@@ -32,6 +33,16 @@ def write_atomically(path: Path, data: bytes) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _is_stream(path: Path) -> bool:
+    """Say whether `path` is a pipe, a device or a descriptor, which must not be replaced.
+
+    Ask before resolving links: for a pipe, /dev/stdout leads to a name that does not exist.
+    """
+    if re.fullmatch(r"/dev/(stdout|stderr|fd/\d+)|/proc/self/fd/\d+", str(path)):
+        return True
+    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 def dump_json(document: object) -> bytes:

@@ -1,4 +1,8 @@
-"""A result as JSON data, and back. docs/formats.md has the schema."""
+"""A result as JSON data, and back. docs/formats.md has the schema.
+
+A key that was added after version 1 is optional: it is written only when it says something, a
+reader gives it a default, and an older reader skips it. So a new one needs no new version.
+"""
 
 import re
 from collections.abc import Callable
@@ -10,8 +14,8 @@ from cyclecheck._model.findings import Detail, Edge, Finding, Kind, Payload, Res
 from cyclecheck._model.text import printable
 
 FORMAT = "cyclecheck-report"
-VERSION = 1
-FINGERPRINT_SCHEME = 1
+VERSION = 2
+FINGERPRINT_SCHEME = 2
 TEXT_LIMIT = 1000
 
 _T = TypeVar("_T")
@@ -26,6 +30,7 @@ def encode(result: Result) -> dict[str, object]:
         "versions": dict(sorted(result.versions.items())),
         "notes": list(result.notes),
         "set_aside": dict(sorted(result.set_aside.items())),
+        **_unless_empty(by_cut=result.by_cut),
         "findings": [_encode_finding(finding) for finding in result.findings],
     }
 
@@ -33,9 +38,14 @@ def encode(result: Result) -> dict[str, object]:
 def _encode_finding(finding: Finding) -> dict[str, object]:
     fields = asdict(finding)
     detail, tests = fields.pop("_detail"), fields.pop("_tests")
-    del fields["_estimated"], fields["_former"]
+    optional = {key[1:]: fields.pop(key) for key in list(fields) if key.startswith("_")}
     detail["facts"] = [{"heading": heading, "text": text} for heading, text in detail["facts"]]
-    return cast("dict[str, object]", _lists({**fields, "tests": tests, **detail}))
+    everything = {**fields, **_unless_empty(**optional), "tests": tests, **detail}
+    return cast("dict[str, object]", _lists(everything))
+
+
+def _unless_empty(**values: object) -> dict[str, object]:
+    return {key: value for key, value in values.items() if value}
 
 
 def _lists(value: object) -> object:
@@ -64,6 +74,9 @@ class Field:
             raise FormatError(f"{place} is missing")
         return Field(self._value[key], place)
 
+    def optional(self, key: str, read: Callable[["Field"], _T], default: _T) -> _T:
+        return read(self[key]) if key in self._as(dict, "an object") else default
+
     def text(self) -> str:
         return printable(self._as(str, "a string"), TEXT_LIMIT)
 
@@ -79,6 +92,9 @@ class Field:
         if not re.fullmatch("[0-9a-f]{8}", self.text()):
             raise self.wrong("eight hex digits")
         return self.text()
+
+    def fingerprints(self) -> tuple[str, ...]:
+        return self.each(Field.fingerprint)
 
     def kind(self) -> Kind:
         if self.text() not in get_args(Kind):
@@ -106,6 +122,7 @@ def decode(data: object) -> Result:
         set_aside=document["set_aside"].mapping(Field.number),
         notes=document["notes"].each(Field.text),
         versions=document["versions"].mapping(Field.text),
+        by_cut=document.optional("by_cut", Field.flag, False),
     )
 
 
@@ -153,4 +170,8 @@ def _finding(entry: Field) -> Finding:
         cuts=entry["cuts"].each(Field.text),
         _detail=detail,
         _tests=entry["tests"].each(Field.text),
+        _estimated=entry.optional("estimated", Field.flag, False),
+        _former=entry.optional("former", Field.fingerprints, ()),
+        _aliases=entry.optional("aliases", Field.fingerprints, ()),
+        _foreign=entry.optional("foreign", Field.flag, False),
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -77,6 +77,9 @@ class Finding:
     _estimated: bool = field(default=False, repr=False)  # of `bytes`
     # Its fingerprints under earlier schemes, which `ignore` and baselines go on accepting.
     _former: tuple[str, ...] = field(default=(), repr=False)
+    # Further fingerprints of its one cut, by which a baseline knows it after a rename.
+    _aliases: tuple[str, ...] = field(default=(), repr=False)
+    _foreign: bool = field(default=False, repr=False)  # its cut is in others' code
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +90,8 @@ class Result:
     set_aside: Mapping[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     versions: Mapping[str, str] = field(default_factory=dict)
+    by_cut: bool = False  # each finding is one edit, and the report opens with a table of them
+    accepted: frozenset[str] = frozenset()  # the baseline's fingerprints that were met; not stored
 
 
 def doubt_notes(doubts: Iterable[str]) -> tuple[str, ...]:
@@ -104,16 +109,25 @@ def without_small(result: Result, min_bytes: int) -> Result:
 
 
 def merge_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """Add up the findings of each fingerprint, largest first, whatever order they come in."""
+    """Add up the findings of each fingerprint, whatever order they come in.
+
+    The largest come first, and those in others' code last.
+    """
     groups: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         groups.setdefault((finding.fingerprint, finding.kind), []).append(finding)
     merged = [group[0] if len(group) == 1 else _add_up(group) for group in groups.values()]
-    return tuple(sorted(merged, key=lambda f: (-f.bytes, -f.count, f.fingerprint, f.kind)))
+    merged.sort(key=lambda f: (f._foreign, -f.bytes, -f.count, f.fingerprint, f.kind))
+    return tuple(merged)
 
 
 def _add_up(group: list[Finding]) -> Finding:
-    example = min(group, key=lambda f: (-f.bytes // max(f.count, 1), f.cuts, f._detail, f.owner))
+    if group[0].kind == "cycle":
+        example = clearest(group)
+    else:
+        example = min(
+            group, key=lambda f: (-f.bytes // max(f.count, 1), f.cuts, f._detail, f.owner)
+        )
     return replace(
         example,
         count=sum(f.count for f in group),
@@ -123,7 +137,30 @@ def _add_up(group: list[Finding]) -> Finding:
         _tests=tuple(sorted({test for f in group for test in f._tests})),
         _estimated=any(f._estimated for f in group),
         _former=tuple(sorted({former for f in group for former in f._former})),
+        _aliases=tuple(sorted({alias for f in group for alias in f._aliases})),
+        _foreign=all(f._foreign for f in group),
     )
+
+
+def clearest(cycles: Sequence[Finding]) -> Finding:
+    """Return the finding with the shortest loop, given the largest payload that any of them has."""
+
+    def obscurity(finding: Finding) -> tuple[object, ...]:
+        detail = finding._detail
+        length = sum(edge.repeat for path in detail.paths[:1] for edge in path)
+        words = (detail.nodes, detail.paths, detail.facts, detail.fix, detail.packages)
+        return length, sum(map(len, detail.nodes)), words, finding.owner, finding.cuts
+
+    example = min(cycles, key=obscurity)
+    held = [(payload, f._detail.nodes) for f in cycles for payload in f._detail.payloads]
+    if not held:
+        return example
+    shown = example._detail.nodes
+    payload, nodes = max(held, key=lambda pair: (pair[0].bytes, pair[1] == shown, pair[0]))
+    if nodes != shown:
+        label = nodes[payload.source] if payload.source >= 0 else None
+        payload = replace(payload, source=shown.index(label) if label in shown else -1)
+    return replace(example, _detail=replace(example._detail, payloads=(payload,)))
 
 
 def join_cuts(shown: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:
@@ -141,7 +178,11 @@ def merge_results(results: Iterable[Result]) -> Result:
     set_aside: Counter[str] = Counter()
     notes: set[str] = set()
     versions: dict[str, set[str]] = {}
+    by_cut = False
+    accepted: set[str] = set()
     for result in results:
+        by_cut |= result.by_cut
+        accepted |= result.accepted
         findings += result.findings
         set_aside.update(result.set_aside)
         notes.update(result.notes)
@@ -152,4 +193,6 @@ def merge_results(results: Iterable[Result]) -> Result:
         dict(sorted(set_aside.items())),
         tuple(sorted(notes)),
         {name: ", ".join(sorted(versions[name])) for name in sorted(versions)},
+        by_cut,
+        frozenset(accepted),
     )

@@ -70,7 +70,7 @@ def write(baseline: Baseline, path: Path) -> None:
     document = {
         "format": FORMAT,
         "version": VERSION,
-        "fingerprint_scheme": codec.FINGERPRINT_SCHEME,
+        "fingerprint_scheme": 1,
         "settings": baseline.view,
         "findings": [asdict(baseline.entries[key]) for key in sorted(baseline.entries)],
     }

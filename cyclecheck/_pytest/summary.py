@@ -24,10 +24,12 @@ _BATCH = 500  # results to gather before adding them up
 
 def split_known(result: Result, known: Container[str]) -> Result:
     """Move the findings that the baseline has to what is set aside."""
-    count = sum(finding.count for finding in result.findings if finding.fingerprint in known)
+    new = tuple(
+        f for f in result.findings if not any(k in known for k in (f.fingerprint, *f._former))
+    )
+    count = sum(f.count for f in result.findings) - sum(f.count for f in new)
     if not count:
         return result
-    new = tuple(finding for finding in result.findings if finding.fingerprint not in known)
     return replace(result, findings=new, set_aside={**result.set_aside, _KNOWN: count})
 
 

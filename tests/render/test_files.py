@@ -7,13 +7,14 @@ from markdown_it import MarkdownIt
 
 from cyclecheck import Report, _files, find_cycles
 from tests.render.hostile import NAMES, hostile_report
-from tests.support import ROOT, job_report
+from tests.support import ROOT, job_report, python, run_code
 
 SAMPLE = ROOT / "tests/samples/report-v1.json"
+NEWEST = ROOT / "tests/samples/report-v2.json"
 TEXT_FORMATS = [".txt", ".json", ".dot", ".md", ".html"]
 
 
-def test_the_sample_of_each_version_opens_whole(tmp_path):
+def test_the_sample_of_version_1_opens_whole(tmp_path):
     report = Report.load(SAMPLE)
     assert sorted(finding.kind for finding in report.findings) == [
         "cycle",
@@ -22,7 +23,23 @@ def test_the_sample_of_each_version_opens_whole(tmp_path):
         "retained",
     ]
     report.save(tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_text() == SAMPLE.read_text()
+    assert (tmp_path / "again.json").read_bytes() == changed(version=2, fingerprint_scheme=2)
+
+
+def test_the_sample_of_version_2_opens_whole(tmp_path):
+    report = Report.load(NEWEST)
+    assert [(f.kind, f._estimated, f._former, f._foreign) for f in report.findings] == [
+        ("cycle", True, (), False),
+        ("resource", False, ("0badf00d",), False),
+        ("cycle", False, (), True),
+    ]
+    report.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == NEWEST.read_text()
+
+
+def test_keys_of_a_later_release_are_skipped(tmp_path):
+    (tmp_path / "r.json").write_bytes(changed({"later": [1]}, version=2, later={}))
+    assert Report.load(tmp_path / "r.json") == Report.load(SAMPLE)
 
 
 def test_the_documented_schema_has_every_field():
@@ -115,7 +132,7 @@ def changed(finding=None, **fields):
     document = {**json.loads(SAMPLE.read_text()), **fields}
     if finding:
         document["findings"][0].update(finding)
-    return json.dumps(document).encode()
+    return (json.dumps(document, indent=2) + "\n").encode()
 
 
 @pytest.mark.parametrize(
@@ -128,14 +145,15 @@ def changed(finding=None, **fields):
         (lambda: b"[" * 100_000, "nested more than 16"),
         (lambda: b'{"a": 1, "a": 2}', "appears twice"),
         (lambda: b"1" * 5000, "too long"),
-        (lambda: changed(version=2), "newer"),
+        (lambda: changed(version=3), "newer"),
         (lambda: changed(version="1"), "whole number"),
-        (lambda: changed(fingerprint_scheme=2), "newer scheme"),
+        (lambda: changed(fingerprint_scheme=3), "newer scheme"),
         (lambda: changed(findings={}), "findings must be a list"),
         (
             lambda: changed({"fingerprint": "../../x"}),
             r"findings\[0\].fingerprint must be eight hex",
         ),
+        (lambda: changed({"former": ["x"]}), r"former\[0\] must be eight hex"),
         (lambda: changed({"kind": "ghost"}), "one of cycle"),
         (lambda: changed({"bytes": -1}), "bytes must be from 0"),
         (lambda: changed({"nodes": []}), "source must be"),
@@ -180,3 +198,18 @@ def test_saving_is_atomic_and_keeps_links_and_modes(tmp_path, monkeypatch):
     )
     with pytest.raises(ValueError, match=r"use one of \.txt"):
         job_report().save(tmp_path / "r.docx")
+
+
+@pytest.mark.parametrize("into", ["pipe", "file"])
+def test_writing_to_standard_output_keeps_what_is_there(tmp_path, into):
+    code = """if True:
+        import pathlib, cyclecheck._files
+        print("before", flush=True)
+        cyclecheck._files.write_atomically(pathlib.Path("/dev/stdout"), b"report")
+    """
+    if into == "pipe":
+        assert run_code(code) == "before\nreport"
+    else:
+        with (tmp_path / "log").open("w") as log:
+            python("-c", code, capture_output=False, stdout=log)
+        assert (tmp_path / "log").read_text() == "before\nreport"
