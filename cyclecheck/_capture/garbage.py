@@ -1,145 +1,190 @@
-"""Turn garbage into inert shapes, one for each cycle."""
+"""Turn the reader's cycles into inert shapes, with what each of their nodes weighs."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from types import CellType, FrameType, TracebackType
+from typing import TYPE_CHECKING
 
 from cyclecheck import _frameworks
 from cyclecheck._capture.ownership import referents, with_payload
 from cyclecheck._capture.references import Namer, local
 from cyclecheck._capture.sizes import Sizer
 from cyclecheck._capture.tracing import allocation_site
-from cyclecheck._graph.components import cyclic_components
+from cyclecheck._graph.components import has_loop
 from cyclecheck._model.shapes import Reference, Route, Shape
+from cyclecheck._runtime.reader import reader
+
+if TYPE_CHECKING:
+    from cyclecheck._runtime.twin.garbage import RawCycle
 
 _PLUMBING = frozenset(map(id, (dict, tuple, CellType, TracebackType)))
 _PAYLOAD_DEPTH = 6
 
+#: A running frame that counts as garbage, and the variables that it counts as holding.
+Variables = tuple[FrameType, Mapping[str, object]]
 
-class _Garbage:
-    """A batch of garbage with its payload, as a graph of integers."""
 
-    def __init__(
-        self, garbage: list[object], frame: FrameType | None, variables: Mapping[str, int]
-    ) -> None:
-        self.objects = objects = with_payload(garbage)
-        self.frame, self.variables = frame, variables
-        if variables:
-            objects.append(frame)
-        self.index = index = dict(zip(map(id, objects), range(len(objects)), strict=True))
-        self.successors = [
-            [index[key] for key in map(id, targets) if key in index]
-            for targets in map(gc.get_referents, objects)
-        ]
-        for array in _frameworks.arrays(objects):
-            keys = map(id, referents([array]))
-            self.successors[index[id(array)]] = [index[key] for key in keys if key in index]
-        if variables:
-            self.successors[-1] = [index[key] for key in variables.values() if key in index]
-        self.namer = Namer()
-        self.components = cyclic_components(self.successors)
-        self.sizes = list(map(Sizer(), objects)) if self.components else []
-        self.totals = list(self.sizes)  # of each object and of the payload counted with it
-        self.counts = [1] * len(objects)
-        self.heaviest: dict[int, int] = {}  # each object's heaviest piece of payload
-        self.taken = bytearray(len(objects))  # counted with some node
-        for members in self.components:
-            for member in members:
-                self.taken[member] = 1
-        self.has_payload = 0 in self.taken
+@dataclass(slots=True)
+class Repeats:
+    """Cycles that the reader counted and the collector freed, weighed after the first like them."""
 
-    def references(self, obj: object, wanted: set[int]) -> list[tuple[Reference, object]]:
-        if obj is not self.frame:
-            return self.namer.references(obj, wanted)
-        held = ((name, key) for name, key in self.variables.items() if key in wanted)
-        return [(local(name), self.objects[self.index[key]]) for name, key in held]
+    shape: Shape
+    bytes: list[int]  # by node
+    objects: list[int]
+    unread_bytes: int  # of each cycle, beyond what the reader measures
+    unread_objects: int
+    estimated: bool
+    repeats: int = 0
 
-    def fold(self, members: list[int]) -> tuple[Shape, list[int]]:
-        """Return a component's shape without its plumbing, and the object behind each node."""
-        objects, index = self.objects, self.index
-        wanted = {id(objects[member]) for member in members}
-        first = next((m for m in members if id(type(objects[m])) not in _PLUMBING), members[0])
-        order = [first]
-        place = {first: 0}
-        edges: list[tuple[int, Reference, int]] = []
-        references = self.references if self.variables else self.namer.references
-        for source, member in enumerate(order):
-            for name, target in references(objects[member], wanted):
-                number = index[id(target)]
-                if number not in place:
-                    place[number] = len(order)
-                    order.append(number)
-                edges.append((source, name, place[number]))
-        if len(order) < len(members):
-            for member in members:
-                self.taken[member] = member in place
-        nodes = tuple([self.namer.node(objects[member]) for member in order])
-        return Shape(nodes, tuple(edges)), order
+    def counted(self, repeats: int, objects: int, size: int, guessed: bool) -> "Repeats":
+        """Return the totals, given the reader's."""
+        return replace(
+            self,
+            repeats=repeats,
+            bytes=_spread(size + repeats * self.unread_bytes, self.bytes),
+            objects=_spread(objects + repeats * self.unread_objects, self.objects),
+            estimated=self.estimated or guessed,
+        )
 
-    def weigh(self, member: int) -> None:
-        """Count with a node everything that it reaches first."""
-        successors, taken, totals = self.successors, self.taken, self.totals
-        tree = [(member, member)]
-        for node, _ in tree:
-            for child in successors[node]:
-                if not taken[child]:
-                    taken[child] = 1
-                    tree.append((child, node))
-        for node, parent in tree[:0:-1]:
-            totals[parent] += totals[node]
-            self.counts[parent] += self.counts[node]
-            if totals[node] > totals[self.heaviest.setdefault(parent, node)]:
-                self.heaviest[parent] = node
+    def payload(self, node: int) -> None:
+        return None
+
+    def allocation_site(self, node: int) -> str:
+        return ""
+
+
+def _spread(total: int, weights: list[int]) -> list[int]:
+    whole = sum(weights)
+    shares = [total * weight // whole for weight in weights]
+    shares[weights.index(max(weights))] += total - sum(shares)
+    return shares
 
 
 class Cycle:
-    """One cycle. It can still reach the live objects, so it must not outlive the sink's call."""
+    """One cycle. It holds the live objects, so it must not outlive the call that it is given to."""
 
-    __slots__ = ("_garbage", "_members", "_order", "bytes", "objects", "shape")
     repeats, estimated = 0, False
 
-    def __init__(self, garbage: _Garbage, members: list[int]) -> None:
-        self._garbage, self._members = garbage, members
-        self.shape, self._order = garbage.fold(members)
-        if garbage.has_payload or len(self._order) < len(members):
-            for member in self._order:
-                garbage.weigh(member)
-        self.bytes = [garbage.totals[member] for member in self._order]  # by node
-        self.objects = [garbage.counts[member] for member in self._order]
+    def __init__(
+        self, raw: "RawCycle", namer: Namer, sizer: Sizer, variables: Variables | None = None
+    ) -> None:
+        objects, self._members, parents, self._read_sizes = raw
+        self._held, self._parents = list(objects), list(parents)
+        self._namer = namer
+        self._heaviest: dict[int, int] = {}  # by place: its heaviest piece of payload
+        self._add_what_arrays_hold()
+        self._sizes = list(map(sizer, self._held))
+        self.shape, self._places = self._fold(variables)
+        self._totals, counts = self._weigh()
+        self.bytes = [self._totals[place] for place in self._places]  # by node
+        self.objects = [counts[place] for place in self._places]
 
-    @property
-    def ids(self) -> Iterator[int]:
-        return map(id, map(self._garbage.objects.__getitem__, self._members))
+    def still_loops(self) -> bool:
+        """Say whether it is whole: a weak reference lets a thread take a cycle apart meanwhile."""
+        edges = self.shape.edges
+        if any(target == 0 for _, _, target in reversed(edges)):
+            return True
+        successors: list[list[int]] = [[] for _ in self._places]
+        for source, _, target in edges:
+            successors[source].append(target)
+        return has_loop(successors)
+
+    def as_pattern(self) -> Repeats:
+        """Return what it takes to weigh later cycles like this one."""
+        unread = sum(self._sizes) - sum(self._read_sizes)
+        extra = len(self._held) - len(self._read_sizes)
+        # The reader cannot weigh a tensor's storage, for one, and that may differ between cycles.
+        sizes = zip(self._held, self._sizes, self._read_sizes, strict=False) if unread else ()
+        estimated = bool(extra) or any(a != b and type(obj) is not dict for obj, a, b in sizes)
+        return Repeats(self.shape, self.bytes, self.objects, unread, extra, estimated)
+
+    def _add_what_arrays_hold(self) -> None:
+        """NumPy keeps an array's base and items from the collector, and so from the reader."""
+        held = self._held
+        arrays = set(map(id, _frameworks.arrays(held)))
+        unseen = {id(obj): obj for obj in with_payload(held)[len(held) :]} if arrays else {}
+        for place, obj in enumerate(held) if unseen else ():
+            for key in map(id, referents([obj])):
+                if key in unseen:
+                    held.append(unseen.pop(key))
+                    self._parents.append(place)
+
+    def _fold(self, variables: Variables | None) -> tuple[Shape, list[int]]:
+        """Return the shape without its plumbing, and the place of the object behind each node."""
+        held, references = self._held, self._namer.references
+        members = dict(zip(map(id, held), range(self._members), strict=False))
+        first = next((n for n in members.values() if id(type(held[n])) not in _PLUMBING), 0)
+        frame, values = variables or (None, {})
+        places = [first]
+        node_at = [-1] * self._members
+        node_at[first] = 0
+        edges: list[tuple[int, Reference, int]] = []
+        for source, place in enumerate(places):
+            if (obj := held[place]) is frame:
+                named = [(local(name), v) for name, v in values.items() if id(v) in members]
+            else:
+                named = references(obj, members)
+            for name, target in named:
+                if node_at[end := members[id(target)]] < 0:
+                    node_at[end] = len(places)
+                    places.append(end)
+                edges.append((source, name, node_at[end]))
+        nodes = tuple(map(self._namer.node, map(held.__getitem__, places)))
+        return Shape(nodes, tuple(edges)), places
+
+    def _weigh(self) -> tuple[list[int], list[int]]:
+        """Return by place the bytes and the objects of all that counts with it."""
+        totals, counts, parents = list(self._sizes), [1] * len(self._held), self._parents
+        for place in reversed([*self._plumbing(), *range(self._members, len(self._held))]):
+            parent = parents[place]
+            totals[parent] += totals[place]
+            counts[parent] += counts[place]
+            if totals[place] > totals[self._heaviest.setdefault(parent, place)]:
+                self._heaviest[parent] = place
+        return totals, counts
+
+    def _plumbing(self) -> list[int]:
+        """Give each member that is no node a parent, and return them, parents first."""
+        if len(self._places) == self._members:
+            return []
+        rest = dict(zip(map(id, self._held), range(self._members), strict=False))
+        for place in self._places:
+            del rest[id(self._held[place])]
+        reached = list(self._places)
+        for parent in reached:
+            for key in map(id, gc.get_referents(self._held[parent])):
+                if key in rest:
+                    self._parents[rest[key]] = parent
+                    reached.append(rest.pop(key))
+        for place in rest.values():  # held by a running frame, which lists nothing
+            self._parents[place] = reached[0]
+        return reached[len(self._places) :] + list(rest.values())
 
     def allocation_site(self, node: int) -> str:
-        return allocation_site(self._garbage.objects[self._order[node]])
+        return allocation_site(self._held[self._places[node]])
 
     def payload(self, node: int) -> tuple[Route, int] | None:
         """Return the way from a node to the bulk of its payload, and the size of that."""
-        garbage = self._garbage
-        chain = [self._order[node]]
-        while (child := garbage.heaviest.get(chain[-1])) is not None:
-            is_plumbing = len(chain) < 3 and id(type(garbage.objects[chain[-1]])) in _PLUMBING
-            minor = garbage.totals[child] < 0.8 * garbage.totals[chain[-1]]
+        held, totals = self._held, self._totals
+        chain = [self._places[node]]
+        while (child := self._heaviest.get(chain[-1])) is not None:
+            is_plumbing = len(chain) < 3 and id(type(held[chain[-1]])) in _PLUMBING
+            minor = totals[child] < 0.8 * totals[chain[-1]]
             if len(chain) > _PAYLOAD_DEPTH or (len(chain) > 1 and minor and not is_plumbing):
                 break
             chain.append(child)
-        route, ends = garbage.namer.route([garbage.objects[member] for member in chain])
-        return (route, garbage.totals[chain[ends[-1]]]) if ends else None
+        route, ends = self._namer.route([held[place] for place in chain])
+        return (route, totals[chain[ends[-1]]]) if ends else None
 
 
-def cycles_in(
-    garbage: list[object],
-    frame: FrameType | None = None,
-    variables: Mapping[str, int] | None = None,
-    wanted: Callable[[Iterable[int]], bool] | None = None,
-) -> Iterator[Cycle]:
-    """Yield the cycles in `garbage`, or only those whose objects' ids are `wanted`.
-
-    A running `frame` counts as holding `variables`, which are given by id.
-    """
-    if garbage and (wanted is None or wanted(map(id, garbage))):
-        graph = _Garbage(garbage, frame if variables else None, variables or {})
-        for members in graph.components:
-            if wanted is None or wanted(map(id, map(graph.objects.__getitem__, members))):
-                yield Cycle(graph, members)
+def cycles_in(garbage: list[object], variables: Variables | None = None) -> Iterator[Cycle]:
+    """Yield the cycles in `garbage`."""
+    if variables is None:
+        found = reader.cycles(garbage)
+    else:
+        found = reader.cycles(garbage, variables[0], list(variables[1].values()))
+    namer, sizer = Namer(), Sizer()
+    for raw in found:
+        if (cycle := Cycle(raw, namer, sizer, variables)).still_loops():
+            yield cycle

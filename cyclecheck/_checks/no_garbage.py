@@ -11,6 +11,7 @@ from cyclecheck._harness import options
 from cyclecheck._harness.forms import Decorator, F, apply, require_plain_function
 from cyclecheck._harness.options import Common, Ignore, OutputDir, Scope
 from cyclecheck._harness.run import Check, Run, Script, isolation, origin_of, outcome
+from cyclecheck._model.findings import without_small
 from cyclecheck._report import Report
 
 NAME = "assert_no_garbage_created"
@@ -35,19 +36,19 @@ def garbage_check(
                 yield
             run.returned.clear()
         tally = Tally(common.rules(run.origin))
-        watch = Observer(
+        observer = Observer(
             tally.add, whole_heap=whole_heap, frame=run.frame, shares_threads=run.shares_threads
         )
         with (
             isolation(True) if isolate else nullcontext(),
             tracing() if common.trace else nullcontext(),
-            closing(watch),
+            closing(observer),
         ):
-            watch.start()
+            observer.start()
             yield
-            watch.finish()
-        run.doubts += watch.doubts
-        run.result = tally.result()
+            observer.finish()
+        run.doubts += observer.doubts
+        run.result = without_small(tally.result(), common.min_bytes)
         run.failed = sum(finding.objects for finding in run.result.findings) > allowed
 
     return Check(NAME, script, common, "warmup" if warmups else "")
@@ -65,6 +66,7 @@ def assert_no_garbage_created(
     strict: bool = ...,
     trace: bool = ...,
     output_dir: OutputDir = ...,
+    min_bytes: int = ...,
 ) -> F: ...
 @overload
 def assert_no_garbage_created(
@@ -78,6 +80,7 @@ def assert_no_garbage_created(
     strict: bool = ...,
     trace: bool = ...,
     output_dir: OutputDir = ...,
+    min_bytes: int = ...,
 ) -> Decorator: ...
 def assert_no_garbage_created(
     func: Any = None,
@@ -90,6 +93,7 @@ def assert_no_garbage_created(
     strict: bool = False,
     trace: bool = False,
     output_dir: OutputDir = None,
+    min_bytes: int = 0,
 ) -> Any:
     """Raise :class:`LeakError` if the code leaves reference cycles for the collector.
 
@@ -108,8 +112,9 @@ def assert_no_garbage_created(
         trace: Add the allocating line, from tracemalloc.
         output_dir: Where a failure's charts go. None means ``$CYCLECHECK_DIR`` or else
             ``.cyclecheck``; False writes nothing.
+        min_bytes: Set aside, and count, the findings that hold fewer bytes.
     """
-    common = options.common(ignore, strict, trace, output_dir)
+    common = options.common(ignore, strict, trace, output_dir, min_bytes)
     check = garbage_check(
         common, max_objects=max_objects, scope=scope, isolate=isolate, warmup=warmup
     )
@@ -124,13 +129,16 @@ def find_cycles(
     ignore: Ignore = (),
     strict: bool = False,
     trace: bool = False,
+    min_bytes: int = 0,
 ) -> Report:
     """Call `func`, drop its result, and return a report of the cycles that it left.
 
     The options are those of :func:`assert_no_garbage_created`.
     """
     require_plain_function(func, "find_cycles")
-    check = garbage_check(options.common(ignore, strict, trace), scope=scope, warmup=warmup)
+    check = garbage_check(
+        options.common(ignore, strict, trace, min_bytes=min_bytes), scope=scope, warmup=warmup
+    )
     run = Run(origin_of(func), func)
     with closing(check.script(run)) as script:
         for _ in script:

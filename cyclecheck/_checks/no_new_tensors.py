@@ -45,7 +45,6 @@ def tensor_check(
             with isolation(isolate):
                 yield
             survivors = tensors.survivors()
-            watch.raise_swallowed()
         run.doubts += watch.doubts
         run.young = tensors.young
         return survivors

@@ -1,7 +1,6 @@
 """Parse the command line. Nothing else is imported until a command needs it."""
 
 import argparse
-import sys
 
 from cyclecheck import __version__
 
@@ -13,6 +12,7 @@ _RUN_EXAMPLES = """\
   cyclecheck run -c "import mylib; mylib.load()"
 """
 _RENDER_EXAMPLES = "  cyclecheck render shard1.json shard2.json -o report.html\n"
+_TWIN = "Python reader: slower, and not safe beside threads; reinstall with a C compiler"
 _STATUS = """
 exit status:
   0 clean, 1 findings, 2 usage, 3 the program raised, exited non-zero or was stopped
@@ -24,6 +24,23 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"cyclecheck: error: {message} (see `{self.prog} --help`)\n")
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from cyclecheck._runtime.reader import IS_NATIVE
+
+        print(f"cyclecheck {__version__} ({'C reader' if IS_NATIVE else _TWIN})")
+        parser.exit()
+
+
+def _size(text: str) -> int:
+    from cyclecheck._model.text import parse_size
+
+    try:
+        return parse_size(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
 def _parser() -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
     parser = _Parser(
@@ -32,7 +49,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog=f"examples:\n{_RUN_EXAMPLES}{_RENDER_EXAMPLES}{_STATUS}",
         formatter_class=raw,
     )
-    parser.add_argument("--version", action="version", version=f"cyclecheck {__version__}")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="show the version and the reader"
+    )
     commands = parser.add_subparsers(dest="command", required=True, prog="cyclecheck")
     run = commands.add_parser(
         "run",
@@ -54,6 +73,13 @@ def _parser() -> argparse.ArgumentParser:
         _repeatable(command, "-o", "PATH", f"save by suffix: {_FORMATS}", "--output")
     _repeatable(run, "--ignore", "PATTERN", "set aside a fingerprint, owner, type or reference")
     _repeatable(run, "--package", "NAME", "count only cycles that run through this package")
+    run.add_argument(
+        "--min-bytes",
+        type=_size,
+        default=0,
+        metavar="SIZE",
+        help="set aside smaller findings; SIZE is 100000, 100kB or 1MiB",
+    )
     run.add_argument("--strict", action="store_true", help="report mocks and first imports too")
     run.add_argument("--trace", action="store_true", help="add allocation lines (slow)")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
@@ -73,10 +99,12 @@ def _repeatable(
 
 def main() -> int:
     arguments = _parser().parse_args()
-    from cyclecheck._cli import commands
+    from importlib import import_module
+
+    from cyclecheck._cli import console
 
     try:
-        return commands.run(arguments) if arguments.command == "run" else commands.render(arguments)
-    except commands.UsageError as error:
-        commands.complain(error, sys.__stderr__)
-        return 2
+        status: int = import_module(f"cyclecheck._cli.{arguments.command}").main(arguments)
+    except console.UsageError as error:
+        status = console.complain(error)
+    return status

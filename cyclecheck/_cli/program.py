@@ -1,42 +1,44 @@
 """Run a program as `python` would."""
 
+import argparse
 import builtins
 import importlib.util
 import os
 import pkgutil
 import runpy
-import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader
 from types import FrameType, ModuleType
+
+from cyclecheck._cli.console import UsageError
 
 # What `python -m` itself calls. The public run_module drops the module's globals when it raises,
 # which would turn every function in it into garbage.
 _run_as_main: Callable[[str, bool], object] = vars(runpy)["_run_module_as_main"]
 
-# What the interpreter calls on its way out.
-_wait_for_threads: Callable[[], object] = getattr(threading, "_shutdown", lambda: None)
 
-
-class UsageError(Exception):
-    """The command cannot go ahead. The message names the cause."""
-
-
-class Terminated(KeyboardInterrupt):
-    signum = signal.SIGTERM
-
-
-def _terminate(signum: int, frame: FrameType | None) -> None:
-    raise Terminated
+def named_by(arguments: argparse.Namespace) -> tuple[str, list[str]]:
+    """Return "-m", "-c" or "script", and the words from the program's name on."""
+    script = arguments.script
+    for kind, words in (("-m", arguments.module), ("-c", arguments.code)):
+        if words is not None:
+            if not words:
+                raise UsageError(f"{kind} needs an argument")
+            return kind, [*words, *script]
+    if not (script := script[1:] if script[:1] == ["--"] else script):
+        help_command = f"cyclecheck {arguments.command} --help"
+        raise UsageError(f"name a script, or use -m module or -c code (see `{help_command}`)")
+    return "script", script
 
 
 def prepare(kind: str, words: Sequence[str]) -> Callable[[], object]:
     """Set up `sys.argv`, `sys.path` and `__main__`, and return a function that runs the program."""
     target, *arguments = words
     main = ModuleType("__main__")
-    vars(main).update(__builtins__=builtins, __annotations__={})
+    vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
+    if sys.version_info < (3, 14):  # since then they are worked out on demand, unless this exists
+        main.__annotations__ = {}
     if kind == "-m":
         _enter(main, ["-m", *arguments], os.getcwd())
         require_importable(target, runnable=True)
@@ -96,34 +98,7 @@ def require_importable(name: str, runnable: bool = False) -> None:
         )
 
 
-def execute(program: Callable[[], object]) -> BaseException | None:
-    """Run the program to its end, threads included. Return what made it fail, once it is shown."""
-    signal.signal(signal.SIGTERM, _terminate)
-    failure = None
-    try:
-        program()
-    except BaseException as error:
-        failure = error if _show(error) else None
-    if not isinstance(failure, KeyboardInterrupt):
-        try:
-            _wait_for_threads()
-        except KeyboardInterrupt as error:
-            return error
-    try:
-        return failure
-    finally:
-        del failure
-
-
-def _show(error: BaseException) -> bool:
-    """Print an exception as the interpreter would, and say whether it is a failure."""
-    if isinstance(error, SystemExit):
-        if error.code is not None and not isinstance(error.code, int):
-            print(error.code, file=sys.stderr)
-        return error.code not in (None, 0)
-    traceback = error.__traceback__
-    while traceback and id(traceback.tb_frame.f_globals) in (id(globals()), id(vars(runpy))):
-        traceback = traceback.tb_next
-    if not isinstance(error, Terminated):
-        sys.excepthook(type(error), error.with_traceback(traceback), traceback)
-    return True
+def is_launcher(frame: FrameType) -> bool:
+    """Say whether a frame only starts the program, and so has no place in its traceback."""
+    home = frame.f_globals
+    return home is vars(runpy) or str(home.get("__name__")).startswith("cyclecheck._cli.")

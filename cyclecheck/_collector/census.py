@@ -15,7 +15,7 @@ from typing import NamedTuple
 from cyclecheck import _frameworks
 from cyclecheck._capture.roots import modules, our_variables, running_frames
 from cyclecheck._capture.sizes import Sizer
-from cyclecheck._collector.hook import MONITOR
+from cyclecheck._collector.hook import HOOK
 from cyclecheck._model.shapes import package
 from cyclecheck._runtime.frames import is_function_frame, running_locals
 from cyclecheck._runtime.introspect import dotted_name, instance_dict, is_a, module_name
@@ -48,8 +48,8 @@ def _variables() -> list[object]:
 def _tracked_and_variables() -> tuple[list[object], list[object]]:
     variables = _variables()
     objects = tracked_objects()
-    if MONITOR.watchers:  # running checks keep records
-        ours = set(map(id, reachable([*MONITOR.watchers], _is_record)))
+    if HOOK.listeners:  # running checks keep records
+        ours = set(map(id, reachable([*HOOK.listeners], _is_record)))
         objects = list(compress(objects, map(not_, map(ours.__contains__, map(id, objects)))))
     return objects, variables
 

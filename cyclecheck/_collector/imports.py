@@ -1,61 +1,72 @@
-"""Tell when a thread starts and finishes importing a module that it did not have.
+"""Decide whether a first import made a cycle.
 
-No public hook reports the end of an import. `importlib` holds a private lock manager for exactly
-that span, and a subclass of it adds no frame to tracebacks or to the stack that warnings read. If
-the class is gone, garbage from imports is reported like any other: nothing is missed.
+An import is a span of the reader's phases, so the time at which an object was made is known. Its
+thread is not: objects do not record one. That matters only if another thread ran during the
+import, which the clocks tell. Then the cycle's own code decides, and where that could be either
+thread's, the check says so. Guarded by tests/heap/test_imports.py.
 """
 
+import enum
 import sys
-import threading
-from collections.abc import Callable
-from typing import Any
+import time
+from _thread import get_ident
+from collections.abc import Iterable
 
-_bootstrap: Any = sys.modules["_frozen_importlib"]
-_original: Any = getattr(_bootstrap, "_ModuleLockManager", None)
+from cyclecheck._model.shapes import Node, package
+from cyclecheck._runtime.interpreter import has_other_threads
 
-
-class _Listener:
-    """Called with True before an outermost import and with False after it."""
-
-    notify: Callable[[bool], None] | None = None
-    tried: set[str] = set()  # noqa: RUF012 - a failed import is a first one only once
-    depth = threading.local()
+_MACHINERY = frozenset({"importlib._bootstrap", "importlib._bootstrap_external"})
+_CLOCK_ERROR = 10e-6  # seconds; waking a thread costs more
+_CLOCKS_ARE_FINE = sys.platform != "win32"  # there they tick 64 times a second
 
 
-class _LockManager(_original or object):  # type: ignore[misc]
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
-        self._first = name not in _Listener.tried
-        _Listener.tried.add(name)
-
-    def __enter__(self) -> None:
-        self._outermost = self._first and not getattr(_Listener.depth, "inside", False)
-        if self._outermost:
-            _announce(True)
-        try:
-            super().__enter__()
-        except BaseException:
-            self._finish()
-            raise
-
-    def __exit__(self, *exc_info: object) -> None:
-        super().__exit__(*exc_info)
-        self._finish()
-
-    def _finish(self) -> None:
-        if self._outermost:
-            _announce(False)
+class Maker(enum.Enum):
+    PROGRAM = enum.auto()
+    IMPORT = enum.auto()
+    EITHER = enum.auto()
 
 
-def _announce(starting: bool) -> None:
-    if _Listener.notify is not None:
-        _Listener.notify(starting)
-    _Listener.depth.inside = starting
+def _others_time() -> float:
+    return time.process_time() - time.thread_time()
 
 
-def listen(notify: Callable[[bool], None] | None) -> None:
-    """Set the one listener, or remove it with None."""
-    _Listener.notify = notify
-    _Listener.tried.clear()
-    if _original is not None:
-        _bootstrap._ModuleLockManager = _original if notify is None else _LockManager
+class Import:
+    """One thread's outermost import, with all that it imports in turn."""
+
+    def __init__(self, module: str, first_phase: int) -> None:
+        self.thread = get_ident()
+        self.modules = {module}
+        self.first_phase = first_phase
+        self.end_phase: int | None = None  # the first that is not part of it
+        self._had_company = has_other_threads()
+        self._others_time = _others_time()
+        self._others_ran: bool | None = None
+
+    def end(self, phase: int) -> None:
+        self._others_ran = self.others_ran()
+        self.end_phase = phase
+
+    def spans(self, phase: int) -> bool:
+        return self.first_phase <= phase and (self.end_phase is None or phase < self.end_phase)
+
+    def others_ran(self) -> bool:
+        if self._others_ran is not None:
+            return self._others_ran
+        if get_ident() != self.thread:
+            return True
+        busy = _others_time() - self._others_time > _CLOCK_ERROR or not _CLOCKS_ARE_FINE
+        return busy and (self._had_company or has_other_threads())
+
+
+def maker(nodes: Iterable[Node], imports: list[Import]) -> Maker:
+    """Say who made a cycle, all of whose objects date from `imports`."""
+    if not imports:
+        return Maker.PROGRAM
+    if not any(each.others_ran() for each in imports):
+        return Maker.IMPORT
+    homes = {node.module for node in nodes} - {""}
+    imported = _MACHINERY.union(*[each.modules.copy() for each in imports])
+    if homes & imported:
+        return Maker.IMPORT
+    usable = sys.stdlib_module_names.union(map(package, imported))
+    return Maker.EITHER if homes and usable.issuperset(map(package, homes)) else Maker.PROGRAM

@@ -13,7 +13,6 @@ from cyclecheck._collector.census import (
     tracked_counts,
     warm_up,
 )
-from cyclecheck._collector.doomed import Canary
 from cyclecheck._collector.observer import FROZEN
 
 
@@ -27,7 +26,7 @@ class Ledger:
         self._changes = bytearray()  # for each interval, the counts that changed
         self._ends = array("q")  # where each census's record ends in `_changes`
         self._blocks = array("q", [0])  # allocated when the last record ended
-        self._canary = Canary()
+        self._canary = [None]
         self._frozen = False
         warm_up()
 

@@ -8,7 +8,7 @@ from cyclecheck import _frameworks
 from cyclecheck._collector.census import all_arrays
 from cyclecheck._collector.observer import Observer
 from cyclecheck._runtime.interpreter import FREE_THREADED
-from cyclecheck._runtime.tracked import tracked_objects, young_ids
+from cyclecheck._runtime.tracked import tracked_objects
 
 Handle = Callable[[], Any]
 
@@ -57,15 +57,17 @@ class NewTensors:
         """Return the new tensors: those that the code made, and those that an import made."""
         listed = _without(self._listed(), self._old)
         own = _without(listed, self._imported)
-        young = self._watch.new_objects()
-        recent = set(young_ids()) if self._watch.imported else set()
-        for adapter, tensor in _frameworks.tensors(young, self._names):
-            if adapter.tracked:
-                listed[id(tensor)] = handle(tensor)
-                if id(tensor) not in self._watch.imported or id(tensor) in recent:
-                    own[id(tensor)] = listed[id(tensor)]
+        adapters = [a for a in _frameworks.active(self._names) if a.tracked]
+        made, imported = self._watch.new_objects(
+            tuple(t for a in adapters for t in a.tensor_types())
+        )
+        own.update({id(tensor): handle(tensor) for tensor in made})
+        listed.update(
+            {id(tensor): handle(tensor) for tensor in imported},
+        )
+        listed.update(own)
         if listed:
-            self.young = set(map(id, young))
+            self.young = self._watch.new_ids()
         return list(own.values()), [each for key, each in listed.items() if key not in own]
 
 

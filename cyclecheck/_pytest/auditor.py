@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from cyclecheck._checks import no_garbage
-from cyclecheck._collector.observer import give_the_collector_its_turn
+from cyclecheck._collector.schedule import give_the_collector_its_turn
 from cyclecheck._harness import options
 from cyclecheck._harness.forms import APPLIED, is_async, wrap
 from cyclecheck._harness.run import Check, Run, failure

@@ -9,6 +9,7 @@ from typing import Any
 
 from cyclecheck._runtime.interpreter import LOCALS_SNAPSHOT
 from cyclecheck._runtime.introspect import is_a, module_name
+from cyclecheck._runtime.reader import reader
 
 GENERATORS = (GeneratorType, CoroutineType, AsyncGeneratorType)
 _PREFIXES = {id(GeneratorType): "gi", id(CoroutineType): "cr", id(AsyncGeneratorType): "ag"}
@@ -66,4 +67,6 @@ def stopped_locals(frame: FrameType, holder: object) -> tuple[dict[str, Any], di
     variables = _by_name(snapshot.items())
     snapshot.clear()
     snapshot.update(dicts.get(id(snapshot), ()))
+    if id(snapshot) not in dicts:
+        reader.untrack_if_empty(snapshot)
     return variables, snapshot

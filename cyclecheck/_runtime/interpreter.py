@@ -2,6 +2,7 @@
 
 import sys
 import sysconfig
+from _thread import _count
 
 #: There are no generations: every collection covers the whole heap.
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
@@ -25,3 +26,8 @@ GROWS_TUPLES = sys.version_info < (3, 14)
 LISTS_FREED_OBJECTS = sys.version_info[:2] == (3, 12)
 
 OLDEST = 2
+
+
+def has_other_threads() -> bool:
+    """Say whether Python runs any thread beside the main one."""
+    return bool(_count())

@@ -7,7 +7,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["IS_NATIVE", "reader"]
+__all__ = ["IS_NATIVE", "TWIN_BESIDE_THREADS", "reader"]
 
 if TYPE_CHECKING:
     from cyclecheck._runtime import twin as reader
@@ -20,3 +20,8 @@ else:
         reader = import_module("cyclecheck._runtime.twin")
 
 IS_NATIVE = not reader.__name__.endswith("twin")
+
+#: Why a reading by the twin cannot be trusted while other threads run.
+TWIN_BESIDE_THREADS = (
+    "other threads were running, and only the C reader, which was not built, is safe beside them"
+)

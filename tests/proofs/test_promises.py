@@ -21,7 +21,6 @@ import pytest
 import cyclecheck
 from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
 from cyclecheck._capture import references
-from cyclecheck._collector import doomed
 from cyclecheck._collector import hook as monitor
 from cyclecheck._explain import drawing
 from cyclecheck._render import text
@@ -256,7 +255,7 @@ def test_in_a_forked_child(check):
         failed = True
     finally:
         if os.getpid() != parent:
-            os._exit(0 if failed and monitor.MONITOR.watchers == [] else 1)
+            os._exit(0 if failed and monitor.HOOK.listeners == [] else 1)
     assert failed
     assert os.waitpid(children[0], 0)[1] == 0
 
@@ -292,12 +291,6 @@ def test_removing_our_callback_is_no_quiet_pass(scope):
     assert "may have missed something" in str(report)
 
 
-def test_a_collector_that_lists_nothing_is_no_quiet_pass(monkeypatch):
-    monkeypatch.setattr(gc, "DEBUG_COLLECTABLE", 0)
-    with pytest.warns(RuntimeWarning, match="did not list its garbage"):
-        find_cycles(lambda: None)
-
-
 def test_checks_that_overlap_in_two_threads_warn(scope):
     inside, release = threading.Event(), threading.Event()
     other = threading.Thread(
@@ -320,7 +313,7 @@ def test_a_check_inside_a_finalizer_says_that_it_cannot_see(scope, monkeypatch):
 
     class Checks:
         def __del__(self):
-            find_cycles(make_cycle, scope=scope)
+            find_cycles(lambda: None, scope=scope)
 
     with pytest.warns(RuntimeWarning, match="would not end"):
         (items := [Checks()]).append(items)
@@ -401,7 +394,7 @@ def test_the_codes_own_saveall_saves(scope):
     gc.collect()
     find_cycles(body, scope=scope)
     assert Node in saved
-    assert doomed.Canary not in saved
+    assert set(saved) <= {Node, dict}
 
 
 def test_stderr_is_put_back(scope, monkeypatch):

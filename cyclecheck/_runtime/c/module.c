@@ -7,6 +7,9 @@ PyMODINIT_FUNC PyInit__reader(void)
 {
     PyMethodDef *tables[] = {
         object_functions,
+        deletion_functions,
+        garbage_functions,
+        collector_functions,
     };
     if (PyInterpreterState_GetID(PyInterpreterState_Get()) != 0)
         return PyErr_Format(PyExc_ImportError, "the C reader serves the main interpreter only");
@@ -14,6 +17,8 @@ PyMODINIT_FUNC PyInit__reader(void)
     for (size_t i = 0; module && i < sizeof tables / sizeof *tables; i++)
         if (PyModule_AddFunctions(module, tables[i]) < 0)
             Py_CLEAR(module);
+    if (module && add_callback(module) < 0)
+        Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module)
         PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);

@@ -47,8 +47,9 @@ typedef struct { /* from 3.13, this follows the instance */
     PyObject *values[];
 } InlineValues;
 
-PyObject *gc_module;
-static PyObject *get_objects;
+PyObject *gc_garbage, *co_qualname;
+PyTypeObject *code_type, *function_type;
+static PyObject *gc_functions[SET_DEBUG + 1];
 static PyTypeObject *frame_type, *generator_types[3];
 static Py_ssize_t basic_size_at, dict_offset_at, shared_keys_at; /* offsets into a type */
 
@@ -205,10 +206,25 @@ int each_attribute(PyObject *object, attributeproc visit, void *argument)
     return stop;
 }
 
-PyObject *tracked_objects(int generation)
+PyObject *call_gc(GcFunction name, int argument)
 {
-    return PyObject_CallFunction(get_objects, generation < 0 ? NULL : "i", generation);
+    typedef PyObject *(*Fast)(PyObject *, PyObject *const *, Py_ssize_t, PyObject *);
+    PyObject *function = gc_functions[name], *number = NULL, *result;
+    if (argument >= 0 && !(number = PyLong_FromLong(argument)))
+        return NULL;
+    int flags = PyCFunction_Check(function) ? PyCFunction_GetFlags(function) : 0;
+    if (flags == (METH_FASTCALL | METH_KEYWORDS))
+        result = ((Fast)(void (*)(void))PyCFunction_GetFunction(function))(
+            PyCFunction_GetSelf(function), &number, number != NULL, NULL);
+    else if (flags == (number ? METH_O : METH_NOARGS))
+        result = PyCFunction_GetFunction(function)(PyCFunction_GetSelf(function), number);
+    else /* somebody had replaced it */
+        result = PyObject_CallFunctionObjArgs(function, number, NULL);
+    Py_XDECREF(number);
+    return result;
 }
+
+PyObject *tracked_objects(int generation) { return call_gc(GET_OBJECTS, generation); }
 
 typedef struct {
     PyObject *words[2 * 255]; /* names and values; a class shares at most 30 keys */
@@ -292,16 +308,28 @@ static int probe_layout(void)
     return works;
 }
 
+static void *imported(const char *module_name, const char *name)
+{
+    PyObject *module = PyErr_Occurred() ? NULL : PyImport_ImportModule(module_name);
+    PyObject *value = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return value;
+}
+
 int prepare_objects(void)
 {
-    PyObject *types = PyImport_ImportModule("types");
-    const char *names[] = {"GeneratorType", "CoroutineType", "AsyncGeneratorType", "FrameType"};
-    for (int i = 0; types && i < 4 && !PyErr_Occurred(); i++)
-        *(i < 3 ? &generator_types[i] : &frame_type) =
-            (PyTypeObject *)PyObject_GetAttrString(types, names[i]);
-    Py_XDECREF(types);
-    if (PyErr_Occurred() || !(gc_module = PyImport_ImportModule("gc")) ||
-        !(get_objects = PyObject_GetAttrString(gc_module, "get_objects")))
+    const char *names[] = {"collect",     "get_count",     "get_debug",
+                           "get_objects", "get_threshold", "set_debug"};
+    for (int i = 0; i <= SET_DEBUG; i++)
+        gc_functions[i] = imported("gc", names[i]);
+    gc_garbage = imported("gc", "garbage");
+    generator_types[0] = imported("types", "GeneratorType");
+    generator_types[1] = imported("types", "CoroutineType");
+    generator_types[2] = imported("types", "AsyncGeneratorType");
+    frame_type = imported("types", "FrameType");
+    code_type = imported("types", "CodeType");
+    function_type = imported("types", "FunctionType");
+    if (PyErr_Occurred() || !(co_qualname = PyUnicode_InternFromString("co_qualname")))
         return -1;
     basic_size_at = offset_in_types("__basicsize__");
     dict_offset_at = offset_in_types("__dictoffset__");

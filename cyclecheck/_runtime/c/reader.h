@@ -85,7 +85,7 @@ typedef struct {
     traverseproc traverse;
     inquiry is_gc;
     PyCFunction size_of; /* NULL until own_size() needs it */
-    uint64_t name_hash;  /* 0 until garbage.c needs it */
+    uint64_t name_hash;  /* 0 until shapes.c needs it */
     int is_special;      /* traverse() has to take care */
 } TypeFacts;
 
@@ -151,11 +151,19 @@ PyObject *tracked_objects(int generation);
 void stop_world(void);
 void start_world(void);
 
-extern PyObject *gc_module;
+/* Call a function of the gc module, without an argument if that is negative. Unlike an ordinary
+ * call, this works at the recursion limit too. */
+typedef enum { COLLECT, GET_COUNT, GET_DEBUG, GET_OBJECTS, GET_THRESHOLD, SET_DEBUG } GcFunction;
+PyObject *call_gc(GcFunction function, int argument);
+
+extern PyObject *gc_garbage, *co_qualname;
+extern PyTypeObject *code_type, *function_type;
 int prepare_objects(void);
 
 /* ---- the functions that each file gives to Python ---- */
 
-extern PyMethodDef object_functions[];
+extern PyMethodDef object_functions[], deletion_functions[], garbage_functions[];
+extern PyMethodDef collector_functions[];
+int add_callback(PyObject *module);
 
 #endif

@@ -4,9 +4,40 @@ Each module here matches a file in ../c. They use no tricks, so other threads ca
 in the middle of a reading.
 """
 
+from cyclecheck._runtime.twin.collector import (
+    collect,
+    free_named,
+    hold_new,
+    listen,
+    mark,
+    new_ids,
+    new_instances,
+    on_collection,
+    set_named,
+    status,
+    take_repeats,
+    waiting,
+)
+from cyclecheck._runtime.twin.garbage import add_neighbours, cycles, has_young_garbage, unreachable
 from cyclecheck._runtime.twin.objects import attributes, untrack_if_empty
 
 __all__ = [
+    "add_neighbours",
     "attributes",
+    "collect",
+    "cycles",
+    "free_named",
+    "has_young_garbage",
+    "hold_new",
+    "listen",
+    "mark",
+    "new_ids",
+    "new_instances",
+    "on_collection",
+    "set_named",
+    "status",
+    "take_repeats",
+    "unreachable",
     "untrack_if_empty",
+    "waiting",
 ]
