@@ -11,11 +11,13 @@ from tests.support import ROOT, run_code
 COMMON = "ignore=(), strict=False, trace=False, output_dir=None"
 SIGNATURES = {
     "assert_no_garbage_created": (
-        f"func=None, *, max_objects=0, scope='heap', isolate=False, warmup=0, {COMMON}"
+        f"func=None, *, max_objects=0, scope='heap', isolate=False, warmup=0, {COMMON}, min_bytes=0"
     ),
     "assert_no_new_tensors": f"func=None, *, frameworks=None, isolate=True, warmup=0, {COMMON}",
     "assert_no_new_objects": f"func=None, *, types=None, warmup=2, runs=3, {COMMON}",
-    "find_cycles": "func, *, scope='heap', warmup=0, ignore=(), strict=False, trace=False",
+    "find_cycles": (
+        "func, *, scope='heap', warmup=0, ignore=(), strict=False, trace=False, min_bytes=0"
+    ),
     "why_alive": "obj",
     "assert_freed": "*objects",
     "show_backrefs": "obj, path, *, max_depth=3",

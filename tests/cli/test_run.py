@@ -193,7 +193,7 @@ def test_render_merges_reports(cli, tmp_path):
 
 
 def test_help_and_version(cli):
-    assert cli("--version").stdout == f"cyclecheck {__version__}\n"
+    assert cli("--version").stdout == f"cyclecheck {__version__} (C reader)\n"
     for command in ([], ["run"], ["render"]):
         assert "example" in cli(*command, "--help").stdout
 
