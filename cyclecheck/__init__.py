@@ -5,12 +5,14 @@ PYTEST_DONT_REWRITE
 
 TYPE_CHECKING = False  # importing `typing` would triple the start-up time of the command line
 if TYPE_CHECKING:
-    from cyclecheck._checks.alive import assert_freed, show_backrefs, why_alive
+    from cyclecheck._checks.assert_freed import assert_freed
     from cyclecheck._checks.memory_checker import MemoryChecker
     from cyclecheck._checks.no_garbage import assert_no_garbage_created, find_cycles
     from cyclecheck._checks.no_leak import assert_no_leak
     from cyclecheck._checks.no_new_objects import assert_no_new_objects
     from cyclecheck._checks.no_new_tensors import assert_no_new_tensors
+    from cyclecheck._checks.show_backrefs import show_backrefs
+    from cyclecheck._checks.why_alive import why_alive
     from cyclecheck._memory.devices import get_memory_info, get_memory_usage, reset_memory_stats
     from cyclecheck._report import Finding, LeakError, Report
 del TYPE_CHECKING
@@ -37,7 +39,9 @@ __all__ = [
 
 _HOMES = {
     "_report": ("Finding", "LeakError", "Report"),
-    "_checks.alive": ("assert_freed", "show_backrefs", "why_alive"),
+    "_checks.assert_freed": ("assert_freed",),
+    "_checks.show_backrefs": ("show_backrefs",),
+    "_checks.why_alive": ("why_alive",),
     "_checks.no_garbage": ("assert_no_garbage_created", "find_cycles"),
     "_checks.no_leak": ("assert_no_leak",),
     "_checks.no_new_objects": ("assert_no_new_objects",),

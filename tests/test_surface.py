@@ -8,10 +8,10 @@ import cyclecheck
 import cyclecheck.tf
 from tests.support import ROOT, run_code
 
-COMMON = "ignore=(), strict=False, trace=False, output_dir=None"
+COMMON = "ignore=(), strict=False, trace=False, output_dir=None, min_bytes=0"
 SIGNATURES = {
     "assert_no_garbage_created": (
-        f"func=None, *, max_objects=0, scope='heap', isolate=False, warmup=0, {COMMON}, min_bytes=0"
+        f"func=None, *, max_objects=0, scope='heap', isolate=False, warmup=0, {COMMON}"
     ),
     "assert_no_new_tensors": f"func=None, *, frameworks=None, isolate=True, warmup=0, {COMMON}",
     "assert_no_new_objects": f"func=None, *, types=None, warmup=2, runs=3, {COMMON}",
@@ -21,7 +21,7 @@ SIGNATURES = {
     "why_alive": "obj",
     "assert_freed": "*objects",
     "show_backrefs": "obj, path, *, max_depth=3",
-    "MemoryChecker": "*, native=None, ignore=(), output_dir=None",
+    "MemoryChecker": "*, native=None, ignore=(), output_dir=None, min_bytes=0",
     "assert_no_leak": "f, num_iters=None, increase_threshold_absolute_mb=25, *, output_dir=None",
     "get_memory_info": "device, framework=None",
     "get_memory_usage": "device, framework=None",

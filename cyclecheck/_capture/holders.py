@@ -1,212 +1,264 @@
-"""Group live objects by what holds them."""
+"""Find what holds the objects that should be gone, and what would be freed with them.
+
+The search does not enter the suspects. So each reference to one that it meets is a holder that has
+to let go, and what it reaches only afterwards, from the suspects, is what they alone keep alive.
+"""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from cyclecheck import _frameworks
-from cyclecheck._capture.hidden import hidden_groups
-from cyclecheck._capture.references import Namer
-from cyclecheck._capture.roots import CallerState, is_noise
-from cyclecheck._capture.search import ANYWHERE, Search
-from cyclecheck._model.shapes import Node, Reference, Route
+from cyclecheck._capture import roots as phase
+from cyclecheck._capture.garbage import cycles_in
+from cyclecheck._capture.heap import Heap
+from cyclecheck._capture.hidden import describe_hidden
+from cyclecheck._capture.roots import CallerState
+from cyclecheck._capture.routes import ROUNDS, Detour, Routes
+from cyclecheck._capture.tracing import allocation_site
+from cyclecheck._explain.cycles import Tally
+from cyclecheck._explain.rules import Rules
+from cyclecheck._graph.paths import Beyond
+from cyclecheck._model.findings import Result
 from cyclecheck._model.survivors import Survivors
-from cyclecheck._runtime.tracked import tracked_objects
 
-#: Says why a reference does not count, or returns None.
-Judge = Callable[[Node, Reference, Node], str | None]
-
-_ROUNDS = 3  # searches for a way around references that do not count
-_DEEPER = 3  # references to follow past a bare container, to what it holds
+# What explains a suspect, best first.
+_VISIBLE, _RELEASED, _UNEXPLAINED, _VARIABLE = range(4)
+_UNCOUNTED = 1 << 28
 
 
 @dataclass(slots=True)
 class Holders:
-    groups: list[Survivors] = field(default_factory=list)
-    set_aside: Counter[str] = field(default_factory=Counter)
-    objects: dict[int, object] = field(default_factory=dict)  # the suspects, by id
-    garbage: list[object] = field(default_factory=list)  # held by cycles alone, with those cycles
+    groups: list[Survivors]
+    cycles: Result  # those that hold a suspect, and only wait for the collector
 
 
-def find_holders(suspects: list[object], caller_state: CallerState, judge: Judge) -> Holders:
-    """Explain why each suspect is alive. The list is emptied: its references would mislead."""
-    result = Holders()
-    blocked: dict[int, set[int]] = {}
-    deferred: set[int] = set()
-    excused: dict[int, str] = {}
-    pending = suspects
-    unreached: list[object] = []
-    seen: set[int] = set()
-    for attempt in range(1, _ROUNDS + 1):
-        search = Search(pending, caller_state, blocked, deferred)
-        if attempt == 1:
-            unreached = [
-                o for o in pending if not search.reached(o) and id(o) not in caller_state.ours
-            ]
-            result.objects = {id(obj): obj for obj in pending if search.reached(obj)}
-            seen = search.seen
-        again: set[int] = set()
-        for group in _Tree(search, pending).groups():
-            young = (number for number, key in enumerate(group.sources) if key in caller_state.new)
-            group.survivors.old_steps = next(young, None)
-            reason, noisy = group.objection(judge, blocked, deferred)
-            if reason:
-                excused.update(dict.fromkeys(group.heads, reason))
-            if reason or (noisy and attempt < _ROUNDS):
-                again.update(group.survivors.members)
-            else:
-                result.groups.append(group.survivors)
-                for key in group.survivors.members:
-                    excused.pop(key, None)
-        pending = [obj for obj in pending if id(obj) in again]
-        search = group = None  # type: ignore[assignment]
-        if not pending:
-            break
-    result.set_aside.update(excused.values())
-    pending.clear()
+def find_holders(
+    suspects: list[object],
+    caller: CallerState,
+    rules: Rules,
+    *,
+    older: Sequence[object] = (),
+    every: bool = False,
+    tensors: bool = False,
+    collected: bool = False,
+) -> Holders:
+    """Group the suspects by holder. The list is emptied, and must be a variable of ours.
+
+    Args:
+        older: Like objects from an earlier run. They are only counted, for each holder.
+        every: List each holder of a suspect, and not only the one that holds the most.
+        tensors: Weigh the tensors alone.
+        collected: A cycle that holds a suspect is let go, and no answer.
+    """
+    everything = [*suspects, *older]
+    with Heap(caller, everything) as heap:
+        search = _Search(heap, rules, len(suspects), every, tensors)
+        groups = search.groups()
+        garbage = [] if collected else list(map(heap.object, search.garbage()))
+        del search
     suspects.clear()
-    if unreached:
-        hidden, result.garbage = hidden_groups(
-            unreached, seen, caller_state.discounted or Counter()
-        )
-        result.objects.update(zip(map(id, unreached), unreached, strict=True))
-        for survivors in hidden:
-            route = survivors.onward or survivors.route
-            reasons = [judge(*hop) for hop in route.hops()]
-            if reason := next(filter(None, reasons), None):
-                result.set_aside[reason] += survivors.count
-            elif _blame_keeper(survivors, caller_state):
-                result.groups.append(survivors)
-    return result
-
-
-def _blame_keeper(survivors: Survivors, caller_state: CallerState) -> bool:
-    """Name a live GradientTape for hidden tensors. Return False if only released ones exist."""
-    tensorflow = _frameworks.TENSORFLOW
-    if not survivors.route.end.module.startswith("tensorflow") or not tensorflow.is_imported():
-        return True
-    keepers = tensorflow.keepers(tracked_objects())
-    if not keepers:
-        return True
-    search = Search(keepers, caller_state, {}, set())
-    groups = _Tree(search, keepers).groups()
-    survivors.keeper = groups[0].survivors.route if groups else None
-    return bool(groups) or not all(map(search.reached, keepers))
+    everything.clear()
+    tally = Tally(rules)
+    for cycle in cycles_in(garbage):
+        tally.add(cycle, False)
+    return Holders(groups, tally.result())
 
 
 @dataclass(slots=True)
 class _Group:
-    survivors: Survivors
-    heads: list[int]  # the suspects that no other suspect holds
-    hops: list[tuple[Node, Reference, Node, tuple[int, int]]]  # each with its last raw reference
-    sources: list[int]  # the id of the object that each hop leaves from
-    last: list[tuple[int, int]]  # the last raw reference to each head
+    """References of one kind to suspects."""
 
-    def objection(
-        self, judge: Judge, blocked: dict[int, set[int]], deferred: set[int]
-    ) -> tuple[str | None, bool]:
-        """Return why the route does not count, or whether it is noisy; and note what to avoid."""
-        for number, (source, name, target, raw) in enumerate(self.hops, 1):
-            if reason := judge(source, name, target):
-                if number < len(self.hops) and not target.module:
-                    # To ignore `mylib.HISTORY` is to ignore that list, under whatever other name.
-                    blocked.setdefault(ANYWHERE, set()).add(raw[1])
-                for holder, held in self.last if number == len(self.hops) else [raw]:
-                    blocked.setdefault(holder, set()).add(held)
-                return reason, False
-        noise = {key for key, hop in zip(self.sources, self.hops, strict=True) if is_noise(hop[0])}
-        if noise <= deferred:
-            return None, False
-        deferred |= noise
-        return None, True
+    rank: int
+    source: int  # of the one to show; -1 if the suspect itself has an unexplained reference
+    head: int
+    heads: dict[int, None] = field(default_factory=dict)  # the suspects, in order
+    survivors: Survivors | None = None
 
 
-class _Tree:
-    """The part of a search that leads to suspects, with its references named."""
+class _Search:
+    def __init__(self, heap: Heap, rules: Rules, fresh: int, every: bool, tensors: bool) -> None:
+        self._heap, self._graph, self._routes = heap, heap.graph, Routes(heap, rules)
+        self._suspects, self._fresh = set(heap.suspects), set(heap.suspects[:fresh])
+        self._every, self._tensors = every, tensors
+        self._storages: set[object] = set()
+        self._tree = heap.tree(self._suspects)
 
-    def __init__(self, search: Search, suspects: list[object]) -> None:
-        self._search = search
-        self._namer = Namer()
-        self._suspects = set(map(id, suspects))
-        self._children: dict[int, list[object]] = {}
-        self._tops: list[object] = []
-        self._inside: set[int] = set()
-        for suspect in filter(search.reached, suspects):
-            obj = suspect
-            while id(obj) not in self._inside:
-                self._inside.add(id(obj))
-                if id(obj) not in search.parent:
-                    self._tops.append(obj)
-                    break
-                self._children.setdefault(id(search.parent[id(obj)]), []).append(obj)
-                obj = search.parent[id(obj)]
+    def groups(self) -> list[Survivors]:
+        chosen, excused = self._choose()
+        tree, found = self._tree, []
+        heads = {head for group in (*chosen, *excused) for head in group.heads}
+        tree.reopen(self._suspects - heads)
+        for group in sorted(chosen, key=lambda group: group.rank != _RELEASED) + excused:
+            if group.rank == _RELEASED:
+                tree.plant(group.heads, phase.RELEASED)
+            elif group.survivors is not None:
+                found.append(self._weigh(group.survivors, list(group.heads)))
+        for start in self._heap.unseen_loops(tree):
+            survivors = describe_hidden(self._routes, tree, start, self._suspects)
+            found.append(self._weigh(survivors, [start]))
+        found = [each for each in found if each.count or each.older]
+        return [each for each in found if not each.hidden or self._blame_keeper(each)]
 
-    def groups(self) -> list[_Group]:
-        """Return one group for each way, told by kinds and names, in which suspects are held."""
-        groups: dict[int, _Group] = {}
-        ways: dict[object, int] = {}
-        pending: list[tuple[object, int, dict[int, Reference] | None]] = []
-        for top in self._tops:
-            # A parent can be missing if another thread changed the heap during the search.
-            root = self._search.roots.get(id(top))
-            if root is not None and id(top) not in self._search.released:
-                start = (root.start().key, root.name, self._namer.node(top))
-                pending.append((top, ways.setdefault(start, len(ways)), None))
-        for obj, way, names in pending:  # `names` is None unless `obj` is plumbing
-            if names is None and id(obj) in self._suspects:
-                group = groups.get(way) or groups.setdefault(way, self._group(obj))
-                self._add(group, obj)
-                continue
-            if names is None:
-                named = self._namer.references(obj, self._inside)
-                names = {id(target): name for name, target in reversed(named)}
-            for child in self._children.get(id(obj), ()):
-                if name := names.get(id(child)):
-                    step = (way, name.key, self._namer.node(child))
-                    pending.append((child, ways.setdefault(step, len(ways)), None))
+    def _choose(self) -> tuple[list[_Group], list[_Group]]:
+        """Return the groups that explain the suspects, and those that a rule sets aside."""
+        detour, excused = Detour(), {}
+        for attempt in range(1, ROUNDS + 1):
+            known, groups = len(detour), []
+            for group in self._candidates():
+                if self._is_excused(group, detour):
+                    excused.update(dict.fromkeys(group.heads, group))
                 else:
-                    pending.append((child, way, names))
-        return list(groups.values())
+                    groups.append(group)
+            held = {head for group in groups if group.rank == _VISIBLE for head in group.heads}
+            if attempt == ROUNDS or len(detour) == known or held >= excused.keys():
+                break
+            self._tree = self._heap.tree(self._suspects | detour.nodes, detour.references)
+        ranks = dict.fromkeys(excused.keys() - held, -1)
+        chosen = []
+        for group in groups:
+            if self._every:
+                heads = [h for h in group.heads if ranks.setdefault(h, group.rank) == group.rank]
+            else:
+                heads = [head for head in group.heads if head not in ranks]
+                ranks.update(dict.fromkeys(heads, group.rank))
+            group.heads = dict.fromkeys(heads)
+            if heads and group.rank != _RELEASED:
+                group.survivors = group.survivors or self._describe(group)
+            chosen += [group] * bool(heads)
+        rest = list({id(group): group for group in excused.values()}.values())
+        for group in rest:
+            group.heads = dict.fromkeys(head for head in group.heads if ranks[head] < 0)
+        return chosen, [group for group in rest if group.heads]
 
-    def _add(self, group: _Group, head: object) -> None:
-        group.survivors.count += 1
-        group.heads.append(id(head))
-        group.last.append(self._last_reference(head))
-        below = [head]
-        for obj in below:
-            below += self._children.get(id(obj), ())
-        group.survivors.members += [id(obj) for obj in below if id(obj) in self._suspects]
+    def _candidates(self) -> list[_Group]:
+        """Group the references to suspects by their paths, indices and keys aside."""
+        tree, graph, roots = self._tree, self._graph, self._heap.roots
+        ways: dict[int, tuple[int, int]] = {}  # by node: a hash of its path, and its root
+        groups: dict[object, _Group] = {}
 
-    def _last_reference(self, obj: object) -> tuple[int, int]:
-        if id(obj) in self._search.parent:
-            return id(self._search.parent[id(obj)]), id(obj)
-        return id(self._search.roots[id(obj)].name), id(obj)
+        def step(source: int, target: int) -> int:
+            slot = graph.slot(source, target, source in roots)
+            return hash((ways[source][0], slot, graph.kinds[target]))
 
-    def _group(self, head: object) -> _Group:
-        chain = self._search.chain(head)
-        root = self._search.roots[id(chain[0])]
-        route, ends = self._namer.route(chain + self._contents(head))
-        starts = [0, *ends]
-        if root.name is not None:
-            route = Route(root.start(), ((root.name, route.start), *route.steps))
-            ends, starts = [0, *ends], [0, *starts]
-        steps = [
-            (hop, start, end)
-            for hop, start, end in zip(route.hops(), starts, ends, strict=False)
-            if end < len(chain)
-        ]
-        hops = [(*hop, self._last_reference(chain[end])) for hop, _, end in steps]
-        sources = [id(chain[start]) for _, start, _ in steps]
-        if root.name is not None:  # the first step leaves from a frame or a module
-            sources[0] = 0
-        return _Group(Survivors(route), [], hops, sources, [])
+        for source, head in tree.sightings:
+            if head not in self._suspects:
+                continue
+            chain = [source]
+            while chain[-1] not in ways and tree.parents[chain[-1]] != chain[-1]:
+                chain.append(tree.parents[chain[-1]])
+            top = chain[-1]
+            ways.setdefault(top, (top if top in roots else -1 - graph.kinds[top], top))
+            for below, above in zip(chain[-2::-1], chain[:0:-1], strict=True):
+                ways[below] = (step(above, below), ways[above][1])
+            root = roots.get(ways[source][1])
+            rank = _UNEXPLAINED if root is None else _VISIBLE
+            if root is not None and root.phase == phase.RELEASED:
+                rank = _RELEASED
+            elif root and (root.phase == phase.ECHOES or (root.yields and source in roots)):
+                rank = _VARIABLE
+            group = groups.setdefault(step(source, head), _Group(rank, source, head))
+            group.heads[head] = None
+            if head in self._fresh and group.head not in self._fresh:
+                group.source, group.head = source, head
+        for head in self._heap.suspects:
+            if head in roots:  # the checked function, or the variables of a module
+                continue
+            if 0 < graph.outside[head] < _UNCOUNTED and head not in self._heap.concealed:
+                group = groups.setdefault(graph.kinds[head], _Group(_UNEXPLAINED, -1, head))
+                group.heads[head] = None
+        return sorted(groups.values(), key=lambda group: (group.rank, -len(group.heads)))
 
-    def _contents(self, head: object) -> list[object]:
-        """Return the way from a bare container to the first suspect of a class with a home."""
-        ways: list[list[object]] = [[head]]
-        for way in ways:
-            if id(way[-1]) in self._suspects and self._namer.node(way[-1]).module:
-                return way[1:]
-            if len(way) <= _DEEPER:
-                ways += [[*way, child] for child in self._children.get(id(way[-1]), ())[:10]]
-        return []
+    def _is_excused(self, group: _Group, detour: Detour) -> bool:
+        if group.rank != _VISIBLE:
+            return False
+        group.survivors = self._describe(group, detour)
+        return bool(group.survivors.set_aside)
+
+    def _describe(self, group: _Group, detour: Detour | None = None) -> Survivors:
+        routes, tree = self._routes, self._tree
+        head = group.head
+        chain = [*tree.chain(group.source), head] if group.source >= 0 else [head]
+        if group.rank == _UNEXPLAINED:
+            return describe_hidden(routes, tree, chain[0], self._suspects)
+        named = routes.name(chain + routes.contents(head, self._suspects))
+        steps = named.steps_to(len(chain) - 1)
+        addresses, new = self._graph.addresses, self._heap.caller.new
+        sources = [named.source(n) for n in range(steps)]
+        young = (n for n, node in enumerate(sources) if n and addresses[node] in new)
+        survivors = routes.survivors(named, next(young, steps), keys=int(self._tensors))
+        survivors.set_aside = routes.objection(
+            named, len(chain) - 1, Detour() if detour is None else detour
+        )
+        if self._tensors and not survivors.set_aside:
+            survivors.added_at = routes.adding_lines(named, survivors)
+        return survivors
+
+    def _weigh(self, survivors: Survivors, heads: list[int]) -> Survivors:
+        """Count what goes with `heads`. What an earlier group has counted is left out."""
+        tree, heap = self._tree, self._heap
+        older = [head for head in heads if head in self._suspects and head not in self._fresh]
+        others = [head for head in heads if head in self._fresh or head not in self._suspects]
+        own = tree.plant(others, phase.UNSEEN_LOOP)
+        members = [node for node in own if node in self._fresh]
+        beneath_older = [n for n in tree.plant(older, phase.UNSEEN_LOOP) if n in self._fresh]
+        survivors.older = len(older)
+        survivors.count = sum(head in self._fresh for head in heads) or min(
+            len(members + beneath_older), len(heads)
+        )
+        members += beneath_older
+        survivors.members = [self._graph.addresses[node] for node in members]
+        held = [*own, *beneath_older] if beneath_older else own
+        kinds = Counter(map(self._graph.kinds.__getitem__, held))
+        ours = sum(
+            n for kind, n in kinds.items() if id(heap.classes[kind]) in heap.experts.leftovers
+        )
+        survivors.objects = len(held) - ours
+        survivors.bytes = sum(map(self._graph.sizes.__getitem__, held))
+        if (stored := self._add_tensors(survivors, members, held)) is not None:
+            survivors.objects, survivors.bytes = len(members), stored
+        sites = (allocation_site(heap.object(node)) for node in members[:20])
+        survivors.allocated_at = next(filter(None, sites), "")
+        return survivors
+
+    def _add_tensors(self, found: Survivors, members: list[int], held: Iterable[int]) -> int | None:
+        """Describe the tensors. Return their bytes, if all the suspects are tensors."""
+        heap = self._heap
+        tensors = _frameworks.tensors(list(map(heap.object, members)))
+        found.tensors.update([str(adapter.describe(tensor)) for adapter, tensor in tensors])
+        if not tensors or len(tensors) < len(members):
+            return None
+        for adapter in _frameworks.active():
+            found.operations += len(adapter.operations(t for a, t in tensors if a is adapter))
+        objects = [heap.object(node) for node in held if not heap.is_storage(node)]
+        for adapter, tensor in _frameworks.tensors(objects):
+            info = adapter.describe(tensor)
+            found.devices[info.device] += info.new_bytes(self._storages)
+        return found.devices.total()
+
+    def _blame_keeper(self, survivors: Survivors) -> bool:
+        """Name a live GradientTape for hidden tensors. Return False if only released ones exist."""
+        tensorflow, heap, tree = _frameworks.TENSORFLOW, self._heap, self._tree
+        if not survivors.route.end.module.startswith("tensorflow") or not tensorflow.is_imported():
+            return True
+        tapes = heap.instances(tensorflow.module.GradientTape)
+        tapes = [node for node in tapes if tensorflow.is_recording(heap.object(node))]
+        if held := [node for node in tapes if 0 < tree.phases[node] < phase.RELEASED]:
+            survivors.keeper = self._routes.name(tree.chain(held[0])).route
+        return not tapes or not all(tree.phases[node] == phase.RELEASED for node in tapes)
+
+    def garbage(self) -> list[int]:
+        """Return the nodes that nothing alive leads to, and that lead to a suspect."""
+        tree, graph = self._tree, self._graph
+        found = [node for node in self._fresh if not tree.reached(node)]
+        if not found:
+            return []
+        unreached = Beyond(tree, phase.OURS + 1)
+        referrers: dict[int, list[int]] = {}
+        for node in range(len(graph)):
+            if not tree.phases[node]:
+                for target in filter(unreached.__contains__, graph.successors(node)):
+                    referrers.setdefault(target, []).append(node)
+        for node in found:
+            found += referrers.pop(node, ())
+        return list(dict.fromkeys(found))

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from cyclecheck import _frameworks
-from cyclecheck._runtime.referents import get_referents
+from cyclecheck._runtime.twin.objects import referents as get_referents
 
 
 def referents(objects: list[object]) -> list[object]:

@@ -38,7 +38,7 @@ from cyclecheck._runtime.introspect import (
     mro,
     namespace,
 )
-from cyclecheck._runtime.referents import get_referents
+from cyclecheck._runtime.twin.objects import referents as get_referents
 
 Named = list[tuple[Reference, Any]]
 

@@ -1,31 +1,46 @@
 """MemoryChecker: find growth by comparing snapshots taken in a loop."""
 
 import sys
-from array import array
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from types import TracebackType
 from typing import Self
 
+from cyclecheck._capture.census import SCALARS, Census
 from cyclecheck._capture.roots import CallerState
-from cyclecheck._checks.growth import NATIVE_FIX, as_growth, explain_growth, types_text, unheld
-from cyclecheck._collector.census import SCALARS
-from cyclecheck._collector.ledger import Ledger
-from cyclecheck._explain.rules import Rules
+from cyclecheck._capture.series import Series, take_reading
+from cyclecheck._explain.leak_results import leak_result, types_text, unheld, with_notes
+from cyclecheck._explain.leaks import as_growth
+from cyclecheck._explain.unheld_growth import (
+    block_growth,
+    has_holder,
+    native_growth,
+    pace,
+    with_unheld,
+)
+from cyclecheck._graph.growth import is_steady
 from cyclecheck._harness import options
 from cyclecheck._harness.options import Ignore, OutputDir
 from cyclecheck._harness.run import caller, failure, origin_of_frame, warn
 from cyclecheck._memory import native as native_heap
-from cyclecheck._model.findings import Result, doubt_notes, merge_findings
+from cyclecheck._memory.blocks import allocated_blocks
+from cyclecheck._memory.gauge import Gauge
+from cyclecheck._memory.process import resident
+from cyclecheck._model.findings import Finding, Result, doubt_notes
 from cyclecheck._model.shapes import Origin
-from cyclecheck._model.text import size
+from cyclecheck._model.survivors import Survivors
 from cyclecheck._render import table, text
 from cyclecheck._report import Report
 from cyclecheck._runtime.introspect import dotted_name, is_a
 
-_ENOUGH = 4  # intervals before a pattern in numbers, strings or native bytes means anything
+_ENOUGH = 4  # intervals before a pattern in numbers, strings, sizes or native bytes means anything
+_LEAST_RESIDENT = 500_000  # bytes an interval; less is lost among whole pages
+_NO_NATIVE = (
+    "The native heap was not checked: this allocator does not report it. Resident memory stood in, "
+    "which shows only large leaks."
+)
 
 
 class MemoryChecker:
@@ -35,33 +50,44 @@ class MemoryChecker:
     Entering and leaving take no snapshot, so N snapshots give N - 1 intervals.
 
     Args:
-        native: None fails when the native heap grows by the same amount in all intervals but one,
-            given at least four. True fails on any growth in all intervals but one. False does not
-            read the native heap.
+        native: None fails when the native heap grows by nearly the same amount in all intervals
+            but one, given at least four. True fails on any growth in all intervals but one. False
+            does not read the native heap.
         ignore: As in :func:`assert_no_garbage_created`.
         output_dir: As in :func:`assert_no_garbage_created`.
+        min_bytes: As in :func:`assert_no_garbage_created`.
     """
 
     def __init__(
-        self, *, native: bool | None = None, ignore: Ignore = (), output_dir: OutputDir = None
+        self,
+        *,
+        native: bool | None = None,
+        ignore: Ignore = (),
+        output_dir: OutputDir = None,
+        min_bytes: int = 0,
     ) -> None:
         self._native = native if native is None else options.flag("native", native)
-        self._options = options.common(ignore, output_dir=output_dir)
-        self._origin = Origin("")
+        self._options = options.common(ignore, output_dir=output_dir, min_bytes=min_bytes)
         self._inside = False
-        self._ledger = Ledger()
-        self._heap = array("q")  # native growth in each interval
-        self._left_at = array("q", [0])  # the native heap when the last snapshot returned
+        self._start(Origin(""))
+
+    def _start(self, origin: Origin) -> None:
+        self._rules = self._options.rules(origin)
+        self._census = Census()
+        self._series = Series(self._rules, misses=1, census=self._census)
+        self._blocks, self._heap = Gauge(allocated_blocks), Gauge(native_heap.heap_in_use)
+        self._resident: list[int] | None = None  # after each snapshot, if it has to stand in
 
     def __enter__(self) -> Self:
         if self._inside:
             raise RuntimeError(
                 "this MemoryChecker is already in use; make another for a nested block"
             )
-        if self._native and native_heap.heap_in_use() is None:
+        unreadable = self._native is not False and native_heap.heap_in_use() is None
+        if unreadable and self._native:
             raise RuntimeError("native=True, but this platform does not report its native heap")
-        self._origin = origin_of_frame(caller())
-        self._ledger, self._heap = Ledger(), array("q")
+        self._start(origin_of_frame(caller()))
+        self._resident = [] if unreadable else None
         self._inside = True
         return self
 
@@ -72,35 +98,32 @@ class MemoryChecker:
         traceback: TracebackType | None,
     ) -> None:
         self._inside = False
+        self._series.close()
 
     def record_snapshot(self) -> None:
-        """Count the objects by type, after a collection, and read the native heap."""
+        """Read the Python objects, with the garbage collected, and the native heap."""
         if not self._inside:
             raise RuntimeError("record_snapshot() must be called inside `with MemoryChecker():`")
-        # Reading on the way in and on the way out leaves our own allocations outside the intervals.
-        # The collection comes first, or garbage that holds native memory would look like a leak.
-        self._ledger.record(once_collected=self._arrive)
-        if self._native is not False:
-            self._left_at[0] = native_heap.heap_in_use() or 0
-
-    def _arrive(self) -> None:
-        reads = self._native is not False and len(self._ledger)
-        if reads and (arrived := native_heap.heap_in_use()) is not None:
-            self._heap.append(arrived - self._left_at[0])
+        native = self._native is not False and self._resident is None
+        take_reading(self._series, CallerState(), [self._blocks, self._heap][: 1 + native])
+        if self._resident is not None:
+            self._resident.append(resident())
 
     def report(self) -> Report:
         """Print the growth by type and interval, and return a report of what leaks."""
         result = self._leaks()
-        rows = {"native heap (bytes)": list(self._heap)} if any(self._heap) else {}
-        changes = {name: steps for name, steps in self._ledger.changes().items() if max(steps) > 0}
-        text.write(table.growth(changes, rows, len(self._ledger) - 1), sys.stdout)
+        rows = {"native heap (bytes)": list(self._heap.steps)} if any(self._heap.steps) else {}
+        changes = {name: steps for name, steps in self._changes().items() if max(steps) > 0}
+        text.write(table.growth(changes, rows, self._series.readings - 1), sys.stdout)
         text.show(result, sys.stdout)
         return Report(result)
 
     def assert_no_leak_if_all_possibly_except_one(self) -> None:
-        """Fail if a type's count, or the native heap, rose in all intervals but at most one."""
+        """Fail if a holder, a type's count or the native heap grew in all intervals but one."""
         __tracebackhide__ = True
         self._conclude(self._leaks())
+        if self._resident is not None:
+            warn(f"{_NO_NATIVE} Pass native=False to check Python's objects alone.")
 
     def assert_no_new_python_objects(
         self, threshold: Mapping[str, int] | Mapping[type, int] | None = None
@@ -112,107 +135,111 @@ class MemoryChecker:
         """
         __tracebackhide__ = True
         limits = _limits(threshold)
-        changes, rules = self._changes()
-        grown = {name: sum(steps) for name, steps in changes.items() if name not in SCALARS}
+        grown = {name: sum(steps) for name, steps in self._changes().items() if name not in SCALARS}
         allowed = {name: _limit(name, limits) for name, total in grown.items() if total > 0}
         excess = {name: grown[name] for name in allowed if grown[name] > allowed[name]}
-        result = Result()
-        if excess:
-            loose = self._ledger.loose()
-            result = explain_growth(
-                {name: allowed[name] + 1 for name in excess},
-                self._ledger.first_marks,
-                rules,
-                CallerState(),
-                also=allowed,
-                measured=excess,
-                # The untracked parts of an allowed object, such as its dict, come with it.
-                excuse=lambda group, name: (
-                    name in loose
-                    and (holder := group.route.end.key) != name
-                    and holder in allowed.keys() - excess.keys()
-                ),
-            )
+        groups = self._census.holders(excess)
+        for group in groups:
+            # The untracked parts of an allowed object, such as its dict, come with it.
+            if group.route.end.key in allowed.keys() - excess.keys():
+                for name in self._census.loose & excess.keys():
+                    excess[name] -= group.gained.pop(name, 0)
+        excess = {name: count for name, count in excess.items() if count > allowed[name]}
+        result = self._by_type(
+            {name: count - allowed[name] for name, count in excess.items()}, groups
+        )
         note = f"New Python objects were created: {types_text(excess)}"
-        self._conclude(self._with_series(result, changes, excess, note))
+        self._conclude(with_notes(result, note) if result.findings else result)
 
-    def _changes(self) -> tuple[dict[str, list[int]], Rules]:
-        if len(self._ledger) < 2:
+    def _changes(self) -> dict[str, list[int]]:
+        if self._series.readings < 2:
             raise RuntimeError(
                 f"MemoryChecker needs at least two snapshots to compare, and has "
-                f"{len(self._ledger)}; call record_snapshot() in each pass of the loop"
+                f"{self._series.readings}; call record_snapshot() in each pass of the loop"
             )
-        return self._ledger.changes(), self._options.rules(self._origin)
+        return self._census.changes()
+
+    def _by_type(self, excess: Mapping[str, int], groups: list[Survivors]) -> Result:
+        """Explain types that have `excess` too many objects, unless those are set aside."""
+        changes, rules = self._changes(), self._rules
+        left = Counter(excess)
+        groups = [group for group in groups if not left.keys().isdisjoint(group.gained)]
+        excused = [group for group in groups if not leak_result([group], rules).findings]
+        for group in excused:
+            left.subtract(group.gained)
+        left = +left
+        groups = excused + [g for g in groups if g not in excused and left.keys() & g.gained.keys()]
+        held = {name for group in groups for name in group.gained}
+        facts = ("Holder", "no single one has gained them.")
+        loose = [unheld(n, rules, left[n], facts=[("Type", n), facts]) for n in left.keys() - held]
+        result = leak_result(groups, rules, growth=True, others=loose * (groups == excused))
+        series = list(
+            accumulate(map(sum, zip(*map(changes.__getitem__, excess), strict=True)), initial=0)
+        )
+        return replace(
+            result, findings=tuple(as_growth(f, series, "objects") for f in result.findings)
+        )
 
     def _leaks(self) -> Result:
-        changes, rules = self._changes()
-        intervals = len(self._ledger) - 1
-        rises = {name: sum(step > 0 for step in steps) for name, steps in changes.items()}
+        changes, intervals = self._changes(), self._series.readings - 1
+        least = max(intervals - 1, 1)
+        rises = {name: [step for step in steps if step > 0] for name, steps in changes.items()}
         leaking = {
-            name: count
-            for name, count in rises.items()
-            if count >= max(intervals - 1, 1) and (name not in SCALARS or intervals >= _ENOUGH)
+            name: rises[name] for name in rises.keys() - SCALARS if len(rises[name]) >= least
         }
-        result = Result()
-        if leaking:
-            result = explain_growth(leaking, self._ledger.first_marks, rules, CallerState())
-        grown = {name: sum(step for step in changes[name] if step > 0) for name in leaking}
-        note = (
-            f"These Python objects were allocated in every snapshot possibly except one "
-            f"(New Python objects: {types_text(grown)})"
-        )
-        return self._with_native(self._with_series(result, changes, grown, note), rules)
+        groups = self._series.growing()
+        if intervals < _ENOUGH:  # TensorFlow's rule alone
+            groups = [group for group in groups if not leaking.keys().isdisjoint(group.gained)]
+        result = leak_result(groups, self._rules, growth=True)
+        gained = sum((group.gained for group in groups), Counter[str]())
+        # A count can rise each time though no one holder grows each time.
+        spread = {name: sum(changes[name]) - least + 1 for name in leaking.keys() - gained.keys()}
+        holders = [] if result.findings else self._census.holders(spread)
+        if holders and (by_type := self._by_type(spread, holders)).findings:
+            result, gained = by_type, Counter({name: sum(leaking[name]) for name in spread})
+        if result.findings and gained:
+            result = with_notes(
+                result,
+                f"These Python objects were allocated in every snapshot possibly except one "
+                f"(New Python objects: {types_text(gained)})",
+            )
+        others, notes = self._native_growth(least, groups, has_holder(result))
+        if not has_holder(result):
+            if not others and intervals >= _ENOUGH:
+                others = block_growth(self._blocks.steps, least, groups, self._rules)
+            result = with_unheld(groups, others, self._rules, growth=True)
+        return with_notes(result, *notes)
 
-    def _with_series(
-        self, result: Result, changes: dict[str, list[int]], grown: Mapping[str, int], note: str
-    ) -> Result:
-        if not result.findings:
-            return result
-        steps = map(sum, zip(*(changes[name] for name in grown), strict=True))
-        series = list(accumulate(steps, initial=0))
-        findings = (as_growth(finding, series, "objects") for finding in result.findings)
-        return replace(result, findings=tuple(findings), notes=(note,))
-
-    def _with_native(self, result: Result, rules: Rules) -> Result:
-        growth = list(self._heap)
+    def _native_growth(
+        self, least: int, groups: list[Survivors], explained: bool
+    ) -> tuple[list[Finding], list[str]]:
+        """Return the finding on the native heap, if there is one, and the notes on it."""
         if self._native is False:
-            return result
-        if not growth:
-            return _noted(
-                result, "The native heap was not checked: this platform does not report it."
-            )
-        if not native_heap.is_exact():
-            result = _noted(
-                result, "Native figures are psutil's, coarser than glibc's: small leaks can hide."
-            )
-        rises = [step for step in growth if step > 0]
-        most = max(len(growth) - 1, 1)
-        if len(rises) < most:
-            return result
-        amount, times = Counter(rises).most_common(1)[0]
-        steady = times >= most and len(growth) >= _ENOUGH
-        pace = size(amount) if times >= most else f"{size(min(rises))} to {size(max(rises))}"
-        story = f"The native heap grew by {pace} in {len(rises)} of {len(growth)} intervals"
-        if result.findings:
-            return _noted(result, f"{story}.")
-        if not (steady or self._native):
-            return _noted(result, f"{story}: too irregular or too few to fail without native=True.")
-        finding = unheld("native heap", rules, size=sum(rises), fix=NATIVE_FIX)
-        if reason := rules.ignoring(finding.fingerprint):
-            return replace(result, set_aside={**result.set_aside, reason: 1})
-        finding = as_growth(finding, list(accumulate(growth, initial=0)), "bytes")
-        return _noted(replace(result, findings=merge_findings([finding])), f"{story}.")
+            return [], []
+        steps, subject, notes = list(self._heap.steps), "The native heap", []
+        if self._resident is not None:
+            rises = (now - before for before, now in pairwise(self._resident))
+            steps = [step if step >= _LEAST_RESIDENT else 0 for step in rises]
+            subject, notes = "Resident memory", [_NO_NATIVE]
+        elif not native_heap.is_exact():
+            notes = ["Native figures are psutil's, coarser than glibc's: small leaks can hide."]
+        if sum(step > 0 for step in steps) < least:
+            return [], notes
+        story = f"{subject} grew {pace(steps, least)}"
+        # What is set aside takes native memory too, and more than its objects admit to.
+        if explained or sum(steps) <= 2 * sum(group.bytes for group in groups):
+            return [], [*notes, f"{story}."]
+        steady = is_steady(steps, least, 0.1 if self._resident is None else 1)
+        if not (self._native or (steady and len(steps) >= _ENOUGH)):
+            return [], [*notes, f"{story}: too irregular or too few to fail without native=True."]
+        return [native_growth(steps, self._rules)], [*notes, f"{story}."]
 
     def _conclude(self, result: Result) -> None:
         __tracebackhide__ = True
         if result.findings:
-            raise failure(result, self._options.output_dir, self._origin.qualname)
-        for note in doubt_notes(self._ledger.doubts()):
+            raise failure(result, self._options.output_dir, self._rules.origin.qualname)
+        for note in doubt_notes(self._series.doubts()):
             warn(note)
-
-
-def _noted(result: Result, note: str) -> Result:
-    return replace(result, notes=(*result.notes, note))
 
 
 def _limits(threshold: object) -> dict[str, int]:

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cyclecheck import _frameworks
+from cyclecheck._capture.heap import collect_fully
 from cyclecheck._capture.tracing import tracing
-from cyclecheck._checks.diagnosis import diagnose
-from cyclecheck._collector.census import collect_fully
 from cyclecheck._harness import options
+from cyclecheck._harness.diagnosis import diagnose
 from cyclecheck._harness.forms import require_plain_function
 from cyclecheck._harness.options import OutputDir
 from cyclecheck._harness.run import Run, failure, origin_of, warn
@@ -26,6 +26,7 @@ from cyclecheck._runtime.interpreter import FREE_THREADED
 
 TIME_CAP = 60.0  # seconds
 
+_DIAGNOSIS = 0.1  # the part of the cap that is kept for finding the holder
 _REFERENCE_CALLS = 100_000  # TensorFlow's default, which turns the threshold into a rate
 _LEAST_CALLS = 1_000  # before passing early, unless that takes longer than _PATIENCE
 _LEAST_TIME = 1.0  # a fast function gets this long to show a leak that comes in rare lumps
@@ -78,7 +79,7 @@ class _Loop:
         """Return the calls made, the growth, and at most how much Python's small objects grew."""
         f, clock, done = self.f, time.monotonic, 0
         began = clock()
-        with tracing(traced):
+        with tracing(traced, frames=1):
             before = tracemalloc.get_traced_memory()[0]
             while done < calls:
                 f()
@@ -114,7 +115,7 @@ class _Loop:
 
     def adaptive(self) -> bool:
         """Run growing rounds until the verdict is clear. Return False if time ran out first."""
-        self.deadline = self.started + TIME_CAP
+        self.deadline = self.started + TIME_CAP * (1 - _DIAGNOSIS)
         calls, quiet, traced = 1, 0, False
         while time.monotonic() <= self.deadline:
             done, growth, small = self.round(calls, traced)
@@ -169,7 +170,7 @@ def assert_no_leak(
             f()
         # Without the GIL no Python object is on the C heap, and their allocator cannot be trimmed,
         # so a leak could fill what is already resident. Only tracing sees that.
-        with tracing(FREE_THREADED), contextlib.closing(_Loop(f, limit)) as loop:
+        with tracing(FREE_THREADED, frames=1), contextlib.closing(_Loop(f, limit)) as loop:
             if calls is None:
                 decided, increase = loop.adaptive(), loop.growth[-1]
             else:
@@ -178,7 +179,9 @@ def assert_no_leak(
                 decided, increase = True, loop.growth[-1] * calls // loop.calls[-1]
         if decided and increase <= limit:
             return
-        result = diagnose(f, run, common, loop.calls, loop.growth, loop.busy)
+        left = TIME_CAP if calls else loop.started + TIME_CAP - time.monotonic()
+        seconds = max(left, TIME_CAP * _DIAGNOSIS / 2)
+        result = diagnose(f, run, common, loop.calls, loop.growth, loop.busy, seconds)
     made = calls or loop.calls[-1]
     story = f"{size(increase)} in {made:,} calls, against a threshold of {size(limit)}"
     if decided:

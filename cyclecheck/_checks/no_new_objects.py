@@ -1,21 +1,30 @@
 """The check for objects that accumulate from run to run."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, overload
 
 from cyclecheck import _frameworks
+from cyclecheck._capture.series import Series, take_reading
 from cyclecheck._capture.tracing import tracing
-from cyclecheck._checks.growth import explain_growth, types_text
-from cyclecheck._collector.census import subclasses
-from cyclecheck._collector.ledger import Ledger
+from cyclecheck._explain.leak_results import leak_result, types_text, with_notes
+from cyclecheck._explain.unheld_growth import block_growth, has_holder, with_unheld
 from cyclecheck._harness import options
 from cyclecheck._harness.forms import Decorator, F, apply
 from cyclecheck._harness.options import Common, Ignore, OutputDir
 from cyclecheck._harness.run import Check, Run, Script
+from cyclecheck._memory.blocks import allocated_blocks
+from cyclecheck._memory.gauge import Gauge
+from cyclecheck._model.findings import Result
+from cyclecheck._model.survivors import Survivors
+from cyclecheck._runtime.interpreter import has_other_threads
 from cyclecheck._runtime.introspect import dotted_name, is_a
 
 NAME = "assert_no_new_objects"
+
+_OTHER_THREADS = "holders that another thread keeps changing"
+_ENOUGH = 3  # runs before like steps in the allocator's blocks mean anything
 
 
 def object_check(
@@ -25,50 +34,93 @@ def object_check(
     warmup: int = 2,
     runs: int = 3,
     after_each: Callable[[Run], None] | None = None,
+    objects_only: bool = False,
 ) -> Check:
+    """With `objects_only`, as in TensorFlow, it takes new objects to fail."""
     warmups, measured = options.number("warmup", warmup), options.number("runs", runs, 1)
     classes = None if types is None else _classes(types)
+    counts_blocks = classes is None and not objects_only and measured >= _ENOUGH
 
-    def once(run: Run, last: bool = False) -> Script:
+    def once(run: Run) -> Script:
         yield
-        if not last:
-            run.returned.clear()
         if after_each is not None:
             after_each(run)
         _frameworks.clear_caches()
 
     def script(run: Run) -> Script:
-        ledger = Ledger()
+        rules = common.rules(run.origin)
+        series, blocks = Series(rules), Gauge(allocated_blocks)
         with tracing(common.trace):
-            for _ in range(warmups):
+            for number in range(-warmups, measured + 1):
+                if number != -warmups:
+                    yield from once(run)
+                # A leak grows in every run, so one level interval settles it.
+                if number >= 0 and (series.may_grow() or min(blocks.steps, default=0) > 0):
+                    take_reading(
+                        series, run.caller_state(), [blocks] * counts_blocks, number == measured
+                    )
+        run.doubts += series.doubts()
+        groups = [group for group in series.growing() if is_wanted(group)]
+        result = leak_result(groups, rules)
+        if result.findings and has_other_threads():
+            _excuse_other_threads(series, run, groups)
+        if not common.trace and any(_needs_a_line(group) for group in groups):
+            with tracing():
                 yield from once(run)
-            ledger.record()
-            for number in range(1, measured + 1):
-                yield from once(run, last=number == measured)
-                ledger.record(mark=number == measured - 1)
-            run.doubts += ledger.doubts()
-            wanted = (
-                None if classes is None else set(map(dotted_name, subclasses(classes).values()))
-            )
-            grown = {
-                name: sum(steps)
-                for name, steps in ledger.changes().items()
-                if min(steps) > 0 and (wanted is None or name in wanted)
-            }
-            if not grown:
-                return
-            result = explain_growth(
-                dict.fromkeys(grown, measured),
-                ledger.first_marks,
-                common.rules(run.origin),
-                run.caller_state(),
-                earlier=ledger.later_marks if measured > 1 else None,
-            )
-        note = f"The following objects were newly created in {measured:,} runs: {types_text(grown)}"
+                take_reading(series, run.caller_state())
+            lines = {group.place: group.allocated_at for group in series.growing()}
+            groups = [replace(group, allocated_at=lines.get(group.place, "")) for group in groups]
+        result = leak_result(groups, rules)
+        if not has_holder(result) and len(blocks.steps) == measured:
+            others = block_growth(blocks.steps, measured, groups, rules)
+            result = with_unheld(groups, others, rules, growth=False)
         run.failed = bool(result.findings)
-        run.result = replace(result, notes=(note,) * run.failed)
+        run.result = _told(result, groups, measured) if run.failed else result
+
+    def is_wanted(group: Survivors) -> bool:
+        if classes is None:
+            return not objects_only or group.objects >= measured
+        names = set(map(dotted_name, _with_subclasses(classes)))
+        return sum(group.gained[name] for name in names) >= measured or (
+            not group.objects and not group.drift and not names.isdisjoint(group.route.end.bases)
+        )
 
     return Check(NAME, script, common, "runs")
+
+
+def _excuse_other_threads(series: Series, run: Run, groups: list[Survivors]) -> None:
+    """A holder that changes while the code stands still may have risen each time by chance."""
+    keys = [group.place for group in groups if group.how and not group.set_aside]
+    if restless := keys and series.restless(run.caller_state(), keys):
+        run.doubts.append("another thread keeps changing a holder that grew, so it was set aside")
+        for group in groups:
+            if group.place in restless:
+                group.set_aside = _OTHER_THREADS
+
+
+def _needs_a_line(group: Survivors) -> bool:
+    """With no holder to name, the line that made the objects is the best clue."""
+    return group.hidden and bool(group.objects) and not (group.closed or group.set_aside)
+
+
+def _told(result: Result, groups: list[Survivors], runs: int) -> Result:
+    gained = sum((group.gained for group in groups if not group.set_aside), Counter[str]())
+    if not gained:
+        return with_notes(
+            result, f"This grew with each of {runs:,} runs, though it gained no new object."
+        )
+    note = f"The following objects were newly created in {runs:,} runs: {types_text(gained)}"
+    return with_notes(result, note)
+
+
+def _with_subclasses(classes: list[type]) -> list[type]:
+    found = {id(cls): cls for cls in classes}
+    pending = list(classes)
+    while pending:
+        children: list[type] = type.__subclasses__(pending.pop())
+        pending += [cls for cls in children if id(cls) not in found]
+        found.update((id(cls), cls) for cls in children)
+    return list(found.values())
 
 
 def _classes(types: object) -> list[type]:
@@ -92,6 +144,7 @@ def assert_no_new_objects(
     strict: bool = ...,
     trace: bool = ...,
     output_dir: OutputDir = ...,
+    min_bytes: int = ...,
 ) -> F: ...
 @overload
 def assert_no_new_objects(
@@ -104,6 +157,7 @@ def assert_no_new_objects(
     strict: bool = ...,
     trace: bool = ...,
     output_dir: OutputDir = ...,
+    min_bytes: int = ...,
 ) -> Decorator: ...
 def assert_no_new_objects(
     func: Any = None,
@@ -115,16 +169,17 @@ def assert_no_new_objects(
     strict: bool = False,
     trace: bool = False,
     output_dir: OutputDir = None,
+    min_bytes: int = 0,
 ) -> Any:
-    """Raise :class:`LeakError` if objects of some type become more with every run.
+    """Raise :class:`LeakError` if some holder has more after every run.
 
     A decorator only, since it runs the code several times. The options not listed here are those
     of :func:`assert_no_garbage_created`.
 
     Args:
-        types: Count only instances of these classes and their subclasses.
+        types: Fail only for instances of these classes and their subclasses.
         warmup: Runs before the first count.
         runs: Counted runs.
     """
-    common = options.common(ignore, strict, trace, output_dir)
+    common = options.common(ignore, strict, trace, output_dir, min_bytes)
     return apply(func, object_check(common, types=types, warmup=warmup, runs=runs))

@@ -3,27 +3,59 @@
 from collections import Counter
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 from cyclecheck import _frameworks
-from cyclecheck._capture.holders import Holders
+from cyclecheck._capture.heap import collect_fully
+from cyclecheck._capture.holders import find_holders
 from cyclecheck._capture.ownership import with_payload
 from cyclecheck._capture.tracing import tracing
-from cyclecheck._checks.survivors import investigate, leak_result, narrow
 from cyclecheck._collector.block import Block
-from cyclecheck._collector.census import collect_fully
 from cyclecheck._collector.observer import Observer
 from cyclecheck._collector.tensors import Handle, NewTensors, alive
+from cyclecheck._explain.leak_results import leak_result, with_notes
 from cyclecheck._explain.rules import FIRST_IMPORT
 from cyclecheck._harness import options
 from cyclecheck._harness.forms import Decorator, F, apply
 from cyclecheck._harness.options import Common, Ignore, OutputDir
 from cyclecheck._harness.run import Check, Run, Script, isolation
 from cyclecheck._model.findings import Result
+from cyclecheck._model.survivors import Survivors
 
 NAME = "assert_no_new_tensors"
 
-_Kind = tuple[int, str]
+
+@dataclass(slots=True)
+class _WarmUp:
+    """The tensors that the last warm-up left."""
+
+    tensors: list[Handle] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)
+    operations: set[int] = field(default_factory=set)  # in their autograd graphs
+
+    @classmethod
+    def of(cls, handles: list[Handle]) -> "_WarmUp":
+        tensors = alive(handles)
+        living = [each for each in handles if each() is not None]
+        return cls(living, [_kind(tensor) for tensor in tensors], _operations(tensors))
+
+    def freed(self) -> Counter[str]:
+        """Count those that the checked run freed, such as last step's gradients."""
+        pairs = zip(self.tensors, self.kinds, strict=True)
+        return Counter([kind for each, kind in pairs if each() is None])
+
+    def extended(self, new: list[Handle]) -> list[Handle]:
+        """Return the tensors whose graphs grew out of the warm-up's, as by `total += loss`."""
+        handles, before = [*new, *self.tensors], self.operations
+        if not before or len(_operations(alive(handles))) <= len(before):
+            return []
+        graphs = ((each, _operations(alive([each]))) for each in handles)
+        return [each for each, graph in graphs if graph & before and graph - before]
+
+    def explains(self, new: list[Handle]) -> bool:
+        """Say whether each new tensor plainly takes the place of a like one."""
+        return Counter(list(map(_kind, alive(new)))) <= self.freed() and not self.extended(new)
 
 
 def tensor_check(
@@ -50,7 +82,7 @@ def tensor_check(
         return survivors
 
     def script(run: Run) -> Script:
-        earlier: list[tuple[Handle, _Kind]] = []
+        earlier = _WarmUp()
         for _ in range(warmups - 1):
             with isolation(isolate):
                 yield
@@ -58,20 +90,20 @@ def tensor_check(
             left, _ = yield from observe(run)
             run.returned.clear()
             _settle(left, names)
-            earlier = [(each, _kind(each())) for each in left if each() is not None]
+            earlier = _WarmUp.of(left)
         block = run.frame and Block(run.frame)
         with tracing(common.trace):
             new, imported = yield from observe(run)
             if common.strict:
                 new, imported = new + imported, []
             new = _not_let_go(new, run, block)
-            if not _kinds(alive(new)) <= _replaced(earlier):
+            if not earlier.explains(new):
                 _settle(new, names)
-                if not _kinds(alive(new)) <= _replaced(earlier):
+                if not earlier.explains(new):
                     run.result = _explain(new, earlier, run, block, common)
         if count := len(alive(imported)):
             aside = {**run.result.set_aside, FIRST_IMPORT: count}
-            run.result = Result(run.result.findings, aside, run.result.notes)
+            run.result = replace(run.result, set_aside=aside)
         run.failed = bool(run.result.findings)
 
     return Check(NAME, script, common, "warmup" if warmups else "")
@@ -104,48 +136,58 @@ def _not_let_go(handles: list[Handle], run: Run, block: Block | None) -> list[Ha
     return [each for each in handles if id(each()) not in let_go]
 
 
-def _kind(tensor: object) -> _Kind:
+def _kind(tensor: object) -> str:
     ((adapter, _), *_) = _frameworks.tensors([tensor])
-    return id(type(tensor)), str(adapter.describe(tensor))
+    return f"{id(type(tensor))} {adapter.describe(tensor)}"
 
 
-def _kinds(tensors: Iterable[object]) -> Counter[_Kind]:
-    return Counter(map(_kind, tensors))
-
-
-def _replaced(earlier: list[tuple[Handle, _Kind]]) -> Counter[_Kind]:
-    """Count what the warm-up left and the checked run freed, such as last step's gradients."""
-    return Counter(kind for each, kind in earlier if each() is None)
+def _operations(tensors: list[object]) -> set[int]:
+    found: set[int] = set()
+    for adapter in _frameworks.active() if tensors else ():
+        found |= adapter.operations(_frameworks.instances(tensors, adapter.tensor_types()))
+    return found
 
 
 def _explain(
-    new: list[Handle],
-    earlier: list[tuple[Handle, _Kind]],
-    run: Run,
-    block: Block | None,
-    common: Common,
+    new: list[Handle], earlier: _WarmUp, run: Run, block: Block | None, common: Common
 ) -> Result:
     rules, caller_state = common.rules(run.origin), run.caller_state()
     caller_state.let_go = set(block.variables(None)) if block else ()
-    fresh = set(map(id, alive(new)))
-    holders = investigate(alive([*new, *(each for each, _ in earlier)]), caller_state, rules)
-    _drop_replacements(holders, fresh, _replaced(earlier))
-    return leak_result(
-        holders, rules, ["Tensors not deallocated after test:"] * bool(holders.groups)
-    )
+    extended = {id(each()): each for each in earlier.extended(new)}
+    fresh = {id(each()): each for each in new if each() is not None} | extended
+    kinds = {key: _kind(each()) for key, each in fresh.items()}
+    freed = earlier.freed()
+    suspects = alive(list(fresh.values()))
+    older = [tensor for tensor in alive(earlier.tensors) if id(tensor) not in fresh]
+    holders = find_holders(suspects, caller_state, rules, older=older, tensors=True, collected=True)
+    grown = [group for group in holders.groups if extended.keys() & set(group.members)]
+    others = [group for group in holders.groups if group.members and group not in grown]
+    result = leak_result(grown + _not_replacements(others, kinds, freed), rules)
+    return with_notes(result, "Tensors not deallocated after test:") if result.findings else result
 
 
-def _drop_replacements(holders: Holders, fresh: set[int], replaced: Counter[_Kind]) -> None:
-    """A holder that still has the warm-up's tensors is the last to be excused."""
-    kept = []
-    for group in sorted(holders.groups, key=lambda group: not fresh.issuperset(group.members)):
-        members = [key for key in group.members if key in fresh]
-        kinds = _kinds(holders.objects[key] for key in members)
-        if kinds <= replaced:
-            replaced -= kinds
-        elif narrow(group, members):
-            kept.append(group)
-    holders.groups = kept
+def _not_replacements(
+    groups: list[Survivors], kinds: dict[int, str], freed: Counter[str]
+) -> list[Survivors]:
+    """Leave out the holders whose new tensors take the place of those that were freed.
+
+    Like tensors are paired first. A holder that still has the warm-up's tensors has gained, unless
+    like ones are left over for it. One that has not is a slot, and may have got another shape.
+    """
+    unpaired = []
+    for group in sorted(groups, key=lambda group: group.older > 0):
+        wanted = Counter([kinds[key] for key in group.members])
+        if wanted <= freed:
+            freed = freed - wanted
+        else:
+            unpaired.append(group)
+    spare, gained = freed.total(), []
+    for group in unpaired:
+        if not group.older and len(group.members) <= spare:
+            spare -= len(group.members)
+        else:
+            gained.append(group)
+    return gained
 
 
 @overload
@@ -159,6 +201,7 @@ def assert_no_new_tensors(
     strict: bool = ...,
     trace: bool = ...,
     output_dir: OutputDir = ...,
+    min_bytes: int = ...,
 ) -> F: ...
 @overload
 def assert_no_new_tensors(
@@ -171,6 +214,7 @@ def assert_no_new_tensors(
     strict: bool = ...,
     trace: bool = ...,
     output_dir: OutputDir = ...,
+    min_bytes: int = ...,
 ) -> Decorator: ...
 def assert_no_new_tensors(
     func: Any = None,
@@ -182,6 +226,7 @@ def assert_no_new_tensors(
     strict: bool = False,
     trace: bool = False,
     output_dir: OutputDir = None,
+    min_bytes: int = 0,
 ) -> Any:
     """Raise :class:`LeakError` if tensors that the code made outlive it.
 
@@ -190,8 +235,8 @@ def assert_no_new_tensors(
     Args:
         frameworks: Out of ``"tensorflow"``, ``"torch"``, ``"jax"`` and ``"numpy"``. None means
             all that are imported.
-        warmup: Unchecked runs before the checked one. A tensor that takes the place of a like one
+        warmup: Unchecked runs before the checked one. A tensor that takes the place of one
             from the last of them is no leak.
     """
-    common = options.common(ignore, strict, trace, output_dir)
+    common = options.common(ignore, strict, trace, output_dir, min_bytes)
     return apply(func, tensor_check(common, frameworks=frameworks, isolate=isolate, warmup=warmup))

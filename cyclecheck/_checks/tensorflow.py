@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from cyclecheck._checks import no_new_tensors
-from cyclecheck._checks.growth import unheld
 from cyclecheck._checks.no_garbage import assert_no_garbage_created
 from cyclecheck._checks.no_new_objects import object_check
+from cyclecheck._explain.leak_results import unheld
 from cyclecheck._frameworks import TENSORFLOW
 from cyclecheck._harness import options
 from cyclecheck._harness.forms import apply, require_plain_function
@@ -34,9 +34,10 @@ def assert_no_new_tensors(
     strict: bool = False,
     trace: bool = False,
     output_dir: OutputDir = None,
+    min_bytes: int = 0,
 ) -> Any:
     """:func:`cyclecheck.assert_no_new_tensors`, for TensorFlow's tensors alone by default."""
-    common = options.common(ignore, strict, trace, output_dir)
+    common = options.common(ignore, strict, trace, output_dir, min_bytes)
     check = no_new_tensors.tensor_check(
         common, frameworks=frameworks, isolate=isolate, warmup=warmup
     )
@@ -58,14 +59,13 @@ def assert_no_new_pyobjects_executing_eagerly(func: Any = None, warmup_iters: in
     if type(func) is int:  # TensorFlow takes the count as the first argument
         func, warmup_iters = None, func
     warmups = options.number("warmup_iters", warmup_iters)
-    objects = object_check(Common(), warmup=0, after_each=_clean_up)
+    objects = object_check(Common(), warmup=0, after_each=_clean_up, objects_only=True)
 
     def script(run: Run) -> Script:
         _tensorflow(name)
         with TENSORFLOW.eager_mode():
             for _ in range(warmups):
                 yield
-                run.returned.clear()
                 _clean_up(run)
             before = TENSORFLOW.registered()
             yield from objects.script(run)

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cyclecheck import _frameworks
-from cyclecheck._collector.census import all_arrays
+from cyclecheck._capture.tensors import all_tensors
 from cyclecheck._collector.observer import Observer
 from cyclecheck._runtime.interpreter import FREE_THREADED
-from cyclecheck._runtime.tracked import tracked_objects
 
 Handle = Callable[[], Any]
 
@@ -40,10 +39,8 @@ class NewTensors:
     def _listed(self) -> dict[int, Handle]:
         found: list[object] = []
         for adapter in _frameworks.active(self._names):
-            if not adapter.tracked:
-                found += all_arrays()
-            elif FREE_THREADED:
-                found += _frameworks.instances(tracked_objects(), adapter.tensor_types())
+            if FREE_THREADED or not adapter.tracked:
+                found += all_tensors(adapter)
         return {id(tensor): handle(tensor) for tensor in found}
 
     def on_import(self, starting: bool) -> None:

@@ -28,8 +28,8 @@ class Drawing:
             self.labels.append(end[1].label)
         return self.numbers[end[0]]
 
-    def add(self, hops: Sequence[Hop], cut: int | None) -> None:
-        """Add a path. `cut` is the place in it of the reference to cut."""
+    def add(self, hops: Sequence[Hop], cut: int | None, line: str | None = None) -> None:
+        """Add a path. `cut` is the place of the reference to cut, and `line` replaces its site."""
         edges: list[Edge] = []
         if not hops:
             return
@@ -41,7 +41,7 @@ class Drawing:
             name = reference.name if repeat == 1 else reference.key
             if not repeat:
                 name = f"... {last - first + 1:,} more references"
-            site = reference.site if is_cut else ""
+            site = (reference.site if line is None else line) if is_cut else ""
             edges.append(
                 Edge(self.number(at), self.number(target), name, is_cut, site, repeat or 1)
             )

@@ -9,6 +9,9 @@ from typing import Any, ClassVar
 
 from cyclecheck._runtime.introspect import class_module, instance_dict, mro, namespace
 
+#: What identifies a piece of memory, its bytes, and its device.
+Storage = tuple[object, int, str]
+
 
 @dataclass(frozen=True, slots=True)
 class TensorInfo:
@@ -58,6 +61,19 @@ class Adapter:
             return self.read(tensor)
         except Exception:  # half-built, or of a kind that the framework itself cannot describe
             return TensorInfo()
+
+    def storages(self, tensor: Any) -> tuple[Storage, ...]:
+        """Return the memory behind a tensor, and leave no object behind but its `leftovers`."""
+        info = self.describe(tensor)
+        return tuple((key, size, info.device) for key, size in info.storages)
+
+    def leftovers(self, tensor: Any) -> list[object]:
+        """Return the objects that `storages` attached to a tensor. They are not the program's."""
+        return []
+
+    def operations(self, tensors: Iterable[Any]) -> set[int]:
+        """Return a lasting number for each operation in the graphs that `tensors` keep."""
+        return set()
 
     def knows(self, cls: type) -> bool:
         """Say whether `unreported_references` applies to instances of `cls`."""

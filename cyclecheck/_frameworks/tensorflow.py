@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from cyclecheck._frameworks.adapter import Adapter, TensorInfo, no_statistics, shape_text
+from cyclecheck._frameworks.adapter import Adapter, Storage, TensorInfo, no_statistics, shape_text
 from cyclecheck._model.shapes import FRESH_GRAPH
 from cyclecheck._runtime.introspect import class_name, instance_dict, is_a
 
@@ -42,19 +42,32 @@ class TensorFlow(Adapter):
         handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
         if class_name(type(handle)) != "EagerTensor":
             return TensorInfo(text, dtype.name, "no device (in a graph)")
-        device = handle.device.rpartition("device:")[2]
-        if not shape.is_fully_defined() or dtype in (tf.resource, tf.variant, tf.string):
-            return TensorInfo(text, dtype.name, device)
+        held = tuple((key, size) for key, size, _ in self.storages(tensor))
+        return TensorInfo(text, dtype.name, handle.device.rpartition("device:")[2], held)
+
+    def storages(self, tensor: Any) -> tuple[Storage, ...]:
+        tf = self.module
+        handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
+        if class_name(type(handle)) != "EagerTensor":
+            return ()
+        try:
+            dtype = self.attribute(tensor, "dtype")
+            # An eager tensor's `shape` would cache a new TensorShape on it.
+            shape = tensor._shape_tuple() if handle is tensor else self.attribute(tensor, "shape")
+            size = math.prod(shape) * dtype.size
+        except Exception:  # half-built, or its shape is not known
+            return ()
+        if dtype in (tf.resource, tf.variant, tf.string):
+            return ()
         key = id(handle)
         if handle is tensor and "CPU" in tensor.backing_device:
             with contextlib.suppress(BufferError, ValueError, TypeError):  # no copy is made
                 key = sys.modules["numpy"].frombuffer(memoryview(tensor), "u1").ctypes.data
-        return TensorInfo(text, dtype.name, device, ((key, math.prod(shape) * dtype.size),))
+        return ((key, size, handle.device.rpartition("device:")[2]),)
 
-    def keepers(self, objects: list[object]) -> list[object]:
-        """Return the gradient tapes that still hold, unseen, what they recorded."""
-        tape = self.module.GradientTape
-        return [o for o in objects if is_a(o, tape) and instance_dict(o).get("_tape") is not None]
+    def is_recording(self, tape: object) -> bool:
+        """Say whether a gradient tape still holds, unseen, what it recorded."""
+        return instance_dict(tape).get("_tape") is not None
 
     def _context(self) -> Any:
         """Return the eager context, or None if TensorFlow has not made one yet."""

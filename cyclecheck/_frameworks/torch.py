@@ -1,7 +1,7 @@
 """PyTorch."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from cyclecheck._frameworks.adapter import Adapter, TensorInfo, no_device, no_statistics, shape_text
@@ -45,12 +45,41 @@ class Torch(Adapter):
             nested = self._field(tensor, "is_nested")
             shape = "nested" if nested else shape_text(self._field(tensor, "shape"))
             device = str(self._field(tensor, "device"))
-            names = _PARTS.get(str(self._field(tensor, "layout")))
-            parts = [self._field(tensor, name)() for name in names] if names else [tensor]
-            storages = [self._field(part, "untyped_storage")() for part in parts]
             # Asking for the data pointer would copy a lazily cloned storage.
-            held = tuple((storage._cdata, storage.nbytes()) for storage in storages)
+            held = tuple((each._cdata, each.nbytes()) for each in self._storage_objects(tensor))
         return TensorInfo(shape, dtype, device, () if device == "meta" else held)
+
+    def _storage_objects(self, tensor: Any) -> list[Any]:
+        names = _PARTS.get(str(self._field(tensor, "layout")))
+        parts = [self._field(tensor, name)() for name in names] if names else [tensor]
+        return [self._field(part, "untyped_storage")() for part in parts]
+
+    def leftovers(self, tensor: Any) -> list[object]:
+        with contextlib.suppress(Exception), self._hooks_off():  # as in describe()
+            if not self._dispatches_in_python(tensor):
+                return self._storage_objects(tensor)
+        return []
+
+    def _grad_fn(self, tensor: Any) -> Any:
+        with contextlib.suppress(RuntimeError), self._hooks_off():
+            return self._field(tensor, "grad_fn")
+        return None
+
+    def operations(self, tensors: Iterable[Any]) -> set[int]:
+        numbers = set()
+        nodes: dict[int, object] = {}  # held, or a node's next wrapper would have another id
+        pending = list(map(self._grad_fn, tensors))
+        while pending:
+            node = pending.pop()
+            if node is not None and id(node) not in nodes and (base := self._node_base(type(node))):
+                nodes[id(node)] = node
+                members = namespace(base)
+                pending += [each for each, _ in members["next_functions"].__get__(node)]
+                if "_sequence_nr" not in members:
+                    self.missing("Node._sequence_nr", "a graph that grows is not seen")
+                elif "variable" not in members:  # a leaf is no operation
+                    numbers.add(members["_sequence_nr"](node))
+        return numbers
 
     def _dispatches_in_python(self, tensor: object) -> bool:
         definer = next(b for b in mro(type(tensor)) if "__torch_dispatch__" in namespace(b))

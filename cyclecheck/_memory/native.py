@@ -8,7 +8,7 @@ import psutil
 
 _FIELDS = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 _CACHED_SIZES = range(24, 1033, 16)
-_CACHE_DEPTH = 7
+_CACHE_DEPTH = 16  # from glibc 2.43; it was 7 before
 _ROOMY = 4096  # what is left of this, once a cached size is cut from it, is too large for the cache
 
 
@@ -45,13 +45,21 @@ def is_exact() -> bool:
 def heap_in_use() -> int | None:
     """Return the bytes in use, or None if this platform does not say."""
     if _glibc is None:
-        if not hasattr(psutil, "heap_info"):
-            return None
-        heap = psutil.heap_info()
-        return int(heap.heap_used + heap.mmap_used)
+        return _from_psutil()
     _fill_thread_cache()
     info = _glibc.mallinfo2()
     return int(info.uordblks + info.hblkhd)
+
+
+def _from_psutil() -> int | None:
+    """With jemalloc or tcmalloc preloaded, psutil still asks glibc, whose figures never move."""
+    if not hasattr(psutil, "heap_info"):
+        return None
+    before = psutil.heap_info()
+    probe = bytes(1_000_000)
+    moves = psutil.heap_info() != before
+    del probe
+    return int(before.heap_used + before.mmap_used) if moves else None
 
 
 def _fill_thread_cache() -> None:

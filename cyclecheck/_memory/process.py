@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 _LINUX = sys.platform == "linux"
+_STATUS = Path("/proc/self/status")
 
 
 def resident() -> int:
@@ -28,8 +29,9 @@ def host_memory() -> tuple[int, int]:
 
 def _high_water_mark() -> int:
     if _LINUX:
-        status = Path("/proc/self/status").read_bytes()
-        return int(status.partition(b"VmHWM:")[2].split()[0]) * 1024
+        _, found, rest = _STATUS.read_bytes().partition(b"VmHWM:")
+        if found:  # gVisor, for one, leaves it out
+            return int(rest.split()[0]) * 1024
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
     import resource

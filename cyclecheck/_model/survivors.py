@@ -1,5 +1,6 @@
-"""Objects that should be gone, as plain data."""
+"""What one holder keeps alive or keeps gaining, as plain data."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from cyclecheck._model.shapes import Route
@@ -11,13 +12,35 @@ class Survivors:
 
     route: Route
     count: int = 0
-    members: list[int] = field(default_factory=list)  # the ids of all the suspects in it
     objects: int = 0
     bytes: int = 0
-    old_steps: int | None = None  # how many steps leave from objects older than the check
-    hidden: bool = False  # no root reaches them, and `route` starts at an unexplained reference
+    set_aside: str = ""  # the reason why they do not count
+    held_steps: int | None = None  # the cut is among this many steps from the start
+    keys: int = 0  # how many dictionary keys the cut may take in, if they are literals
+    added_at: str = ""  # the line that adds to the holder
+    allocated_at: str = ""
+    way_back: Route | None = None  # from a value in a weak dictionary to its own key
+    bound: int = 0  # of the cache or the deque that holds them
+    when_full: int = 0  # the bytes that it will hold by then
+
+    # For a hidden holder. No root reaches them, and `route` starts at an unexplained reference.
+    hidden: bool = False
     onward: Route | None = None  # from the same start to an object that the collector cannot read
     closed: bool = False  # `onward` returns to its start
     keeper: Route | None = None  # from a root to a framework object that may be the hidden holder
-    details: tuple[str, ...] = ()  # shapes, dtypes and devices
-    allocated_at: str = ""
+    hiders: tuple[str, ...] = ()  # the extension types that may hide the reference
+    innocent: str = ""  # who has the reference, if it is not one that C code forgot
+    drift: int = 0  # in all, of the reference count of the object at the end of `route`
+
+    # For tensors.
+    tensors: Counter[str] = field(default_factory=Counter)  # by shape, dtype and device
+    devices: Counter[str] = field(default_factory=Counter)  # their bytes on each
+    operations: int = 0  # in the autograd graphs that they keep
+    members: list[int] = field(default_factory=list)  # the ids of the suspects among them
+    older: int = 0  # the objects from an earlier run that the same holder has
+
+    # For growth.
+    place: int = 0  # the holder's key, which is the same in every reading
+    how: str = ""  # as in _graph/growth.py
+    gained: Counter[str] = field(default_factory=Counter)  # by type
+    series: tuple[int, ...] = ()  # the bytes gained by each reading, the first included

@@ -44,7 +44,8 @@ def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
         for edge in path:
             lines = _wrap(phrases.edge_name(edge))
             if edge.cut:
-                lines += ("CUT HERE", *(_wrap(f"set at {edge.site}") if edge.site else ()))
+                mark, verb = phrases.cut_words(finding.kind)
+                lines += (mark.upper(), *(_wrap(f"{verb} at {edge.site}") if edge.site else ()))
             returns = edge is path[-1] and phrases.is_loop(path)
             arrow = Arrow(edge.source, edge.target, lines, "cut" if edge.cut else "path", returns)
             arrows.setdefault((edge.source, edge.target, edge.name), arrow)
@@ -85,7 +86,7 @@ def _wrap(text: str, width: int = _LINE) -> tuple[str, ...]:
     if len(text) <= width:
         return (text,)
     lines: list[str] = []
-    for phrase in text.split(", "):
+    for phrase in re.split(r", (?![^(]*\))", text):  # a shape stays in one piece
         lines.append("")
         for word in re.findall(rf"[^./ ]{{1,{width}}}[./ ]?|[./ ]", phrase):
             if lines[-1] and len(lines[-1]) + len(word) > width:

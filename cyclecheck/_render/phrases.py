@@ -35,6 +35,8 @@ def totals(finding: Finding) -> str:
     objects, held = counted(finding.objects, "object"), _bytes([finding])
     if finding.kind == "cycle":
         return f"{counted(finding.count, 'cycle')}, {objects}, {held}"
+    if finding._detail.unit == "references":
+        return "a reference count that drifts"
     if not finding.objects:
         return f"{held} of growth"
     state = {"retained": "retained", "hidden": "with a hidden holder", "growth": "of growth"}
@@ -49,8 +51,14 @@ def edge_name(edge: Edge) -> str:
     return edge.name if edge.repeat == 1 else f"{edge.name} (x{edge.repeat:,})"
 
 
-def cut_mark(edge: Edge) -> str:
-    return f"cut here (set at {edge.site})" if edge.site else "cut here"
+def cut_words(kind: str) -> tuple[str, str]:
+    """Return how the reference to change is marked, and what its line does to it."""
+    return ("grows here", "added to") if kind == "growth" else ("cut here", "set")
+
+
+def cut_mark(edge: Edge, kind: str = "cycle") -> str:
+    mark, verb = cut_words(kind)
+    return f"{mark} ({verb} at {edge.site})" if edge.site else mark
 
 
 def is_loop(path: Sequence[Edge]) -> bool:

@@ -157,7 +157,7 @@ def paths(finding: Finding, limit: int | None = None, colour: bool = False) -> l
     for path in detail.paths:
         if lines and limit is not None and len(lines) + len(path) + 2 > limit:
             break
-        lines += [*_path(path, detail.nodes, colour), ""]
+        lines += [*_path(path, detail.nodes, colour, finding.kind), ""]
         drawn += 1
     if not detail.paths and detail.nodes:
         lines += [f"    {detail.nodes[0]}", ""]
@@ -167,7 +167,7 @@ def paths(finding: Finding, limit: int | None = None, colour: bool = False) -> l
     return lines
 
 
-def _path(path: Sequence[Edge], nodes: Sequence[str], colour: bool) -> list[str]:
+def _path(path: Sequence[Edge], nodes: Sequence[str], colour: bool, kind: str) -> list[str]:
     names = [phrases.edge_name(edge) for edge in path]
     targets = [nodes[edge.target] for edge in path]
     if phrases.is_loop(path):
@@ -178,7 +178,7 @@ def _path(path: Sequence[Edge], nodes: Sequence[str], colour: bool) -> list[str]
     for edge, name, target in zip(path, names, targets, strict=True):
         line = f"      {name:<{left}}  -> {target}"
         if edge.cut:
-            mark = _paint(f"<- {phrases.cut_mark(edge)}", _RED, colour)
+            mark = _paint(f"<- {phrases.cut_mark(edge, kind)}", _RED, colour)
             line = f"      {name:<{left}}  -> {target:<{right}}  {mark}"
         lines.append(line)
     return lines

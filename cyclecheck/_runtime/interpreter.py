@@ -19,10 +19,7 @@ BORROWED_STACK = sys.version_info >= (3, 14)
 #: Reading `f_locals` rewrites a dictionary that the frame then keeps.
 LOCALS_SNAPSHOT = sys.version_info < (3, 13)
 
-#: `tuple(iterator)` fills a tuple that the collector tracks, and resizes it as it goes.
-GROWS_TUPLES = sys.version_info < (3, 14)
-
-#: The `_asyncio` module must not be asked for its referents; see referents.py.
+#: The `_asyncio` module must not be asked for its referents; see twin/objects.py.
 LISTS_FREED_OBJECTS = sys.version_info[:2] == (3, 12)
 
 OLDEST = 2

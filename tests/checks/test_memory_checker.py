@@ -110,9 +110,7 @@ def test_objects_that_died_after_the_last_snapshot_still_fail():
     kept = []
     checker = snapshots(4, lambda _: kept.append(Node()))
     kept.clear()
-    assert "freed after the last reading" in str(
-        fails(checker.assert_no_leak_if_all_possibly_except_one)
-    )
+    assert "Path:  kept[" in str(fails(checker.assert_no_leak_if_all_possibly_except_one))
 
 
 @pytest.mark.slow

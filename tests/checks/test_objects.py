@@ -1,5 +1,6 @@
 import collections
 import ctypes
+import itertools
 import logging
 from unittest import mock
 
@@ -72,9 +73,9 @@ def test_the_path_starts_at_an_argument_or_a_closure():
 
 @pytest.mark.slow
 def test_runs_and_warmup():
-    calls = []
-    assert_no_new_objects(lambda: calls.append(None), warmup=1, runs=4)()
-    assert len(calls) == 5
+    calls = itertools.count()
+    assert_no_new_objects(lambda: next(calls), warmup=1, runs=4)()
+    assert next(calls) == 5
     error = fails(
         assert_no_new_objects(lambda: HISTORY.append(Node()), warmup=0, runs=1, trace=True)
     )

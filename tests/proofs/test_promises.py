@@ -439,7 +439,6 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
     """No false alarm, and no growth of our own. CI runs it under coverage."""
     run_code("""
         import gc, sys, threading, warnings, cyclecheck
-        from cyclecheck._runtime.neighbours import reachable, stays_local
         warnings.simplefilter("error")
         sys.setswitchinterval(1e-4)
         stop = []
@@ -466,8 +465,13 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
             gc.collect()
             # Coverage keeps a record of each branch, and some of ours are rare.
             tracers = [o for o in gc.get_objects() if type(o).__module__ == "coverage.collector"]
-            records = len(reachable(tracers, stays_local))
-            return len(gc.get_objects()) - records
+            records = {id(o): o for o in tracers}
+            for _ in range(4):
+                inner = gc.get_referents(*records.values())
+                records.update({id(o): o for o in inner if type(o) in (dict, set, list, tuple)})
+            count = sum(map(gc.is_tracked, records.values()))
+            del inner, records
+            return len(gc.get_objects()) - count
 
         before = run(20)
         assert run(1000) - before < 50  # a rare path fills the caches of abstract classes, once

@@ -163,7 +163,8 @@ int prepare_objects(void);
 /* ---- the functions that each file gives to Python ---- */
 
 extern PyMethodDef object_functions[], deletion_functions[], garbage_functions[];
-extern PyMethodDef collector_functions[];
+extern PyMethodDef collector_functions[], heap_functions[], graph_functions[];
+int prepare_columns(void);
 int add_callback(PyObject *module);
 
 #endif

@@ -19,6 +19,8 @@ from cyclecheck._runtime.twin.collector import (
     waiting,
 )
 from cyclecheck._runtime.twin.garbage import add_neighbours, cycles, has_young_garbage, unreachable
+from cyclecheck._runtime.twin.graph import differing, dominators, match, places, spread
+from cyclecheck._runtime.twin.heap import read_heap
 from cyclecheck._runtime.twin.objects import attributes, untrack_if_empty
 
 __all__ = [
@@ -26,15 +28,21 @@ __all__ = [
     "attributes",
     "collect",
     "cycles",
+    "differing",
+    "dominators",
     "free_named",
     "has_young_garbage",
     "hold_new",
     "listen",
     "mark",
+    "match",
     "new_ids",
     "new_instances",
     "on_collection",
+    "places",
+    "read_heap",
     "set_named",
+    "spread",
     "status",
     "take_repeats",
     "unreachable",
