@@ -12,7 +12,7 @@ from cyclecheck._capture.references import Namer, local
 from cyclecheck._capture.sizes import Sizer
 from cyclecheck._capture.tracing import allocation_site
 from cyclecheck._graph.components import has_loop
-from cyclecheck._model.shapes import Reference, Route, Shape
+from cyclecheck._model.shapes import Node, Reference, Route, Shape
 from cyclecheck._runtime.reader import reader
 
 if TYPE_CHECKING:
@@ -112,7 +112,7 @@ class Cycle:
 
     def _fold(self, variables: Variables | None) -> tuple[Shape, list[int]]:
         """Return the shape without its plumbing, and the place of the object behind each node."""
-        held, references = self._held, self._namer.references
+        held = self._held
         members = dict(zip(map(id, held), range(self._members), strict=False))
         first = next((n for n in members.values() if id(type(held[n])) not in _PLUMBING), 0)
         frame, values = variables or (None, {})
@@ -120,18 +120,21 @@ class Cycle:
         node_at = [-1] * self._members
         node_at[first] = 0
         edges: list[tuple[int, Reference, int]] = []
+        nodes: list[Node] = []
+        cls: type | None = None
         for source, place in enumerate(places):
-            if (obj := held[place]) is frame:
+            if type(obj := held[place]) is not cls:
+                plan = self._namer.plan(cls := type(obj))
+            nodes.append(plan.node or self._namer.node(obj))
+            named = plan.read_plainly(obj, members)
+            if obj is frame:
                 named = [(local(name), v) for name, v in values.items() if id(v) in members]
-            else:
-                named = references(obj, members)
-            for name, target in named:
+            for name, target in self._namer.references(obj, members) if named is None else named:
                 if node_at[end := members[id(target)]] < 0:
                     node_at[end] = len(places)
                     places.append(end)
                 edges.append((source, name, node_at[end]))
-        nodes = tuple(map(self._namer.node, map(held.__getitem__, places)))
-        return Shape(nodes, tuple(edges)), places
+        return Shape(tuple(nodes), tuple(edges)), places
 
     def _weigh(self) -> tuple[list[int], list[int]]:
         """Return by place the bytes and the objects of all that counts with it."""

@@ -7,6 +7,7 @@ the program at all, and is kept for the end of the check.
 """
 
 import _thread
+import gc
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from cyclecheck._capture.garbage import Cycle, Repeats
 from cyclecheck._capture.references import Namer
 from cyclecheck._capture.sizes import Sizer
 from cyclecheck._model.shapes import package
+from cyclecheck._runtime.interpreter import has_other_threads
 from cyclecheck._runtime.introspect import module_name
 from cyclecheck._runtime.reader import IS_NATIVE, reader
 
@@ -48,13 +50,19 @@ class Naming:
         with self.lock:
             if self.is_busy:
                 return False
+            # Naming a large cycle makes many objects, and each collection would walk them all.
+            pauses = gc.isenabled() and not has_other_threads()
             try:
                 self.is_busy = True
+                if pauses:
+                    gc.disable()
                 self._name_waiting()
                 if with_repeats or self._edges > _MOST_EDGES:
                     self._deliver_repeats()
             finally:
                 self.is_busy = False
+                if pauses:
+                    gc.enable()
         return True
 
     def give_up(self) -> None:

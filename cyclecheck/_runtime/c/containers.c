@@ -38,34 +38,27 @@ void numbers_free(Numbers *numbers)
     *numbers = (Numbers){0};
 }
 
-/* Return where `key` is in the directory of pages, or else the free place where it belongs. */
-static size_t place_of(const Table *table, uintptr_t key)
+/* Return the entry for `key` in the directory of pages, or else the free one where it belongs.
+ * Four neighbouring pages share a line of the processor's cache. */
+static struct Page *entry_for(const Table *table, uintptr_t key)
 {
-    size_t mask = table->capacity - 1, place = (size_t)((uint64_t)key * 0x9E3779B97F4A7C15u >> 32);
-    while (table->keys[place & mask] && table->keys[place & mask] != key)
-        place++;
-    return place & mask;
+    size_t mask = table->capacity - 1;
+    size_t place = (size_t)((uint64_t)(key >> 2) * 0x9E3779B97F4A7C15u >> 32) << 2 | (key & 3);
+    while (table->pages[place & mask].key && table->pages[place & mask].key != key)
+        place += 5; /* odd, so it comes by every entry */
+    return &table->pages[place & mask];
 }
 
 static int enlarge(Table *table)
 {
     Table larger = *table;
-    larger.capacity = table->capacity ? 4 * table->capacity : 64;
-    larger.keys = calloc(larger.capacity, sizeof *larger.keys);
-    larger.pages = calloc(larger.capacity, sizeof *larger.pages);
-    int failed = !larger.keys || !larger.pages;
-    for (size_t old = 0; old < table->capacity && !failed; old++) {
-        if (table->keys[old]) {
-            size_t place = place_of(&larger, table->keys[old]);
-            larger.keys[place] = table->keys[old];
-            larger.pages[place] = table->pages[old];
-        }
-    }
-    Table *unused = failed ? &larger : table;
-    free(unused->keys);
-    free(unused->pages);
-    if (failed)
+    larger.capacity = table->capacity ? 4 * table->capacity : 256;
+    if (!(larger.pages = calloc(larger.capacity, sizeof *larger.pages)))
         return no_memory();
+    for (size_t old = 0; old < table->capacity; old++)
+        if (table->pages[old].key)
+            *entry_for(&larger, table->pages[old].key) = table->pages[old];
+    free(table->pages);
     *table = larger;
     return 0;
 }
@@ -74,28 +67,26 @@ int32_t *table_page(Table *table, uintptr_t key, int create)
 {
     if (create && 2 * table->used >= table->capacity && enlarge(table) < 0)
         return NULL;
-    if (!table->capacity)
-        return NULL;
-    size_t place = place_of(table, key);
-    if (!table->keys[place]) {
-        if (!create)
-            return NULL;
-        if (!(table->pages[place] = calloc((size_t)1 << PAGE_BITS, sizeof(int32_t)))) {
+    struct Page *page = table->capacity ? entry_for(table, key) : NULL;
+    if (create && !page->key) {
+        if (!(page->numbers = calloc((size_t)1 << PAGE_BITS, sizeof(int32_t)))) {
             no_memory();
             return NULL;
         }
-        table->keys[place] = key;
+        page->key = key;
         table->used++;
     }
+    if (!page || !page->key)
+        return NULL;
     table->last_key = key;
-    return table->last_page = table->pages[place];
+    return table->last_page = page->numbers;
 }
 
 void table_free(Table *table)
 {
     for (size_t place = 0; place < table->capacity; place++)
-        free(table->pages[place]);
-    free(table->keys);
+        if (table->pages[place].key)
+            free(table->pages[place].numbers);
     free(table->pages);
     *table = (Table){0};
 }

@@ -2,28 +2,24 @@
  * twin/garbage.py is the specification. */
 #include "garbage.h"
 
-/* A candidate's number in the table: these two flags, and above them its unexplained references. */
-enum { CANDIDATE = 1, LEADS_ON = 2, ONE_REFERENCE = 4 };
+/* A candidate's number in the table: these flags, and above them its unexplained references. Those
+ * are negative if we meet its referrers before we read its count. */
+enum { CANDIDATE = 1, COUNTED = 2, LEADS_ON = 4, ONE_REFERENCE = 8 };
 
 typedef struct {
     Table table;
-    Numbers pending;
+    Numbers referrers, pending;
     Py_ssize_t doubtful; /* candidates without an unexplained reference, and not yet reached */
     int leads_on;
 } Trial;
-
-static void explain(Trial *trial, int32_t *slot)
-{
-    if (*slot >= ONE_REFERENCE && (*slot -= ONE_REFERENCE) < ONE_REFERENCE)
-        trial->doubtful++;
-}
 
 static int subtract(PyObject *target, void *argument)
 {
     Trial *trial = argument;
     int32_t *slot = table_find(&trial->table, target, 0);
     if (slot && *slot) {
-        explain(trial, slot);
+        *slot -= ONE_REFERENCE;
+        trial->doubtful += (*slot & ~LEADS_ON) == (CANDIDATE | COUNTED);
         trial->leads_on = LEADS_ON;
     }
     return 0;
@@ -46,15 +42,10 @@ int find_garbage(Types *types, PyObject *objects, PyObject *released, Numbers *g
     Py_ssize_t length = PyList_Size(objects), i;
     int status = -1;
     for (i = 0; i < length; i++) {
-        PyObject *object = PyList_GetItem(objects, i);
-        int32_t *slot = table_slot(&trial.table, object);
+        int32_t *slot = table_slot(&trial.table, PyList_GetItem(objects, i));
         if (!slot)
             goto done;
-        if (!*slot)
-            *slot = (int32_t)(reference_count(object) - 1) * ONE_REFERENCE + CANDIDATE;
-        else
-            *slot -= ONE_REFERENCE; /* the list has it twice */
-        trial.doubtful += *slot < ONE_REFERENCE;
+        *slot = (*slot | CANDIDATE) - ONE_REFERENCE; /* the one from the list */
     }
     for (i = 0; released && i < PyList_Size(released); i++)
         subtract(PyLong_AsVoidPtr(PyList_GetItem(released, i)), &trial);
@@ -63,17 +54,19 @@ int find_garbage(Types *types, PyObject *objects, PyObject *released, Numbers *g
     for (i = 0; i < length; i++) {
         PyObject *object = PyList_GetItem(objects, i);
         int32_t *slot = table_find(&trial.table, object, 0);
+        if (*slot & COUNTED)
+            continue; /* the list has it twice */
+        *slot += (int32_t)reference_count(object) * ONE_REFERENCE + COUNTED;
+        trial.doubtful += *slot < ONE_REFERENCE;
         trial.leads_on = 0;
-        if (!(*slot & LEADS_ON))
-            traverse(types, object, subtract, &trial);
+        traverse(types, object, subtract, &trial);
         *slot |= trial.leads_on;
+        if (trial.leads_on && *slot >= ONE_REFERENCE && numbers_add(&trial.referrers, ADDRESS(object)) < 0)
+            goto done;
     }
-    for (i = 0; i < length && trial.doubtful; i++) {
-        PyObject *object = PyList_GetItem(objects, i);
-        int32_t state = table_get(&trial.table, object);
-        if (state < ONE_REFERENCE || !(state & LEADS_ON))
-            continue;
-        if (traverse(types, object, revive, &trial) < 0)
+    for (i = 0; i < trial.referrers.length && trial.doubtful; i++) {
+        PyObject *object = OBJECT(trial.referrers.at[i]);
+        if (table_get(&trial.table, object) >= ONE_REFERENCE && traverse(types, object, revive, &trial) < 0)
             goto done;
         while (trial.pending.length && trial.doubtful)
             if (traverse(types, OBJECT(trial.pending.at[--trial.pending.length]), revive, &trial) < 0)
@@ -91,6 +84,7 @@ int find_garbage(Types *types, PyObject *objects, PyObject *released, Numbers *g
     status = 0;
 done:
     table_free(&trial.table);
+    numbers_free(&trial.referrers);
     numbers_free(&trial.pending);
     return status;
 }

@@ -16,6 +16,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __GNUC__
+#pragma GCC visibility push(hidden)
+#endif
+
 #define PYTHON_MINOR ((int)(Py_Version >> 16 & 0xff))
 
 /* ---- containers.c ---- */
@@ -45,8 +49,10 @@ static inline int numbers_add(Numbers *numbers, int64_t value)
 /* A number for each object's address, 0 until it is set. Start from {0}.
  * Neighbouring addresses share a page, so that a walk over the heap stays in the cache. */
 typedef struct {
-    uintptr_t *keys;
-    int32_t **pages;
+    struct Page {
+        uintptr_t key;
+        int32_t *numbers;
+    } *pages;
     size_t used, capacity;
     uintptr_t last_key;
     int32_t *last_page;
@@ -117,7 +123,7 @@ static inline int traverse(Types *types, PyObject *object, visitproc visit, void
 }
 
 /* Of an immortal object, or of one that free-threaded Python does not count in full. */
-#define UNCOUNTED ((Py_ssize_t)1 << 29)
+#define UNCOUNTED ((Py_ssize_t)1 << 27)
 
 static inline Py_ssize_t reference_count(PyObject *object)
 {

@@ -6,7 +6,7 @@ import sys
 from cyclecheck._runtime.interpreter import FREE_THREADED, OLDEST
 from cyclecheck._runtime.twin.garbage import unreachable
 
-_UNCOUNTED = 1 << 29  # the reference count of an object that only the collector frees is above this
+_UNCOUNTED = 1 << 27  # the reference count of an object that only the collector frees is above this
 
 
 class Phases:
