@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import cyclecheck
+from cyclecheck._runtime.reader import IS_NATIVE
 
 ROOT = Path(__file__).parent.parent
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
@@ -97,3 +98,9 @@ def run_code(code, **options):
     done = python("-c", textwrap.dedent(code), **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+#: For a child that is to run on the reader's twin.
+ON_THE_TWIN = {"_CYCLECHECK_TWIN": "1"}
+
+needs_c_reader = pytest.mark.skipif(not IS_NATIVE, reason="needs the C reader")

@@ -1,15 +1,13 @@
 import collections
 import dataclasses
 import enum
-import importlib
-import sys
 import typing
 from unittest import mock
 
 import pytest
 
 from cyclecheck import assert_no_garbage_created, find_cycles
-from tests.support import Job, Node, cuts, make_cycle
+from tests.support import Job, Node, cuts
 
 
 class Service:
@@ -164,59 +162,3 @@ def test_pytest_raises_in_a_with_block(scope):
         with pytest.raises(ValueError, match="literal") as caught:
             int("x")
         assert caught.type is ValueError
-
-
-@pytest.fixture
-def messy_module(tmp_path, monkeypatch):
-    source = """
-import gc
-class Item: pass
-def make():
-    item = Item()
-    item.me = item
-    return item
-make()
-kept = make()
-gc.collect()
-del kept
-spare = [Item()]
-"""
-    (tmp_path / "messy_module.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
-    yield "messy_module"
-    sys.modules.pop("messy_module", None)
-
-
-def test_garbage_from_a_first_import(messy_module, scope):
-    report = find_cycles(lambda: __import__(messy_module), scope=scope)
-    assert report.ok
-    assert report.set_aside == {"a first import": 2}
-
-
-def test_strict_reports_a_first_import(messy_module, scope):
-    assert cuts(find_cycles(lambda: __import__(messy_module), scope=scope, strict=True)) == [
-        "Item.me"
-    ]
-
-
-def test_real_cycles_around_a_first_import(messy_module, scope):
-    def body():
-        make_cycle()
-        module = importlib.import_module(messy_module)
-        module.make()
-        item = module.spare.pop()
-        item.owner = Node(item=item)
-
-    report = find_cycles(body, scope=scope)
-    assert cuts(report) == ["Item.me", "Item.owner", "Node.me"]
-    assert [finding.count for finding in report.findings] == [1, 1, 1]
-
-
-def test_a_failed_import_passes_through_and_hides_nothing(scope):
-    def body():
-        for _ in range(3):
-            with pytest.raises(ModuleNotFoundError):
-                import no_such_module_anywhere  # noqa: F401
-            make_cycle()
-
-    assert find_cycles(body, scope=scope).findings[0].count == 3

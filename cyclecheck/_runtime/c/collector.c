@@ -181,7 +181,6 @@ static int start_collection(int generation)
         return -1;
     if (is_explicit && is_waiting()) {
         name_now();
-        table_free(&counted); /* objects may have died, and left their addresses to others */
         if (listener && examine(generation, HOLD_NEW_SHAPES) < 0)
             return -1;
     }

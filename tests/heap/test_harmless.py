@@ -1,0 +1,255 @@
+"""The checked code behaves as it would unchecked, beside threads, signals and collections."""
+
+import gc
+import signal
+import sys
+import threading
+import time
+import types
+import weakref
+
+import pytest
+
+from cyclecheck import find_cycles
+from cyclecheck._runtime.reader import reader
+from tests.heap.test_detection import SHAPES
+from tests.support import FREE_THREADED, Node, cuts, make_cycle, needs_c_reader, run_code
+
+pytestmark = [needs_c_reader, pytest.mark.cyclecheck_skip]
+
+
+def in_a_thread(function):
+    (thread := threading.Thread(target=function)).start()
+    thread.join()
+
+
+def many_kinds(count):
+    """Each is a new shape, so Python has to name it."""
+    for number in range(count):
+        node = types.SimpleNamespace()
+        setattr(node, f"loop{number % 500}", node)
+
+
+def test_no_python_runs_inside_an_automatic_collection(scope):
+    def note(frame, event, argument):
+        if event == "call":
+            events.append(reader.status()[-1])  # the thread that is collecting
+
+    def body():
+        sys.setprofile(note)
+        try:
+            many_kinds(20_000)
+        finally:
+            sys.setprofile(None)
+
+    events = []
+    assert sum(f.count for f in find_cycles(body, scope=scope).findings) == 20_000
+    assert len(events) > 500  # of the naming, at safe points
+    assert not any(events)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape.__name__)
+@pytest.mark.parametrize(
+    "where", [lambda function: function(), in_a_thread], ids=["main", "worker"]
+)
+def test_the_codes_own_collection_returns_what_it_would(shape, where, gc_off):
+    generation, counts = 2 if FREE_THREADED else 0, []
+
+    def body():
+        for times in (1, 3):
+            gc.collect(generation)
+            for _ in range(times):
+                shape(True)
+            counts.append((gc.collect(generation), gc.collect(generation)))
+
+    where(body)  # a class lays its first instances out differently
+    counts.clear()
+    where(body)
+    report = find_cycles(lambda: where(body), scope="new")
+    assert counts[2:] == counts[:2]
+    assert report.findings[0].count == 4
+
+
+def test_what_an_automatic_collection_frees_is_not_left_for_the_next(scope):
+    def body():
+        gc.collect()
+        (items := []).append(items)
+        del items
+        kept = [[] for _ in range(100_000)]
+        counts.append(gc.collect())
+
+    counts = []
+    assert cuts(find_cycles(body, scope=scope)) == ["list[0]"]
+    assert counts == [0] or FREE_THREADED  # there the first of a shape waits for a collection
+
+
+def test_a_workers_own_collection_frees_what_we_held_meanwhile(scope):
+    def work():
+        node = Node()
+        node.me, watcher = node, weakref.ref(node)
+        del node
+        kept = [[] for _ in range(50_000)]
+        gc.collect()
+        alive.append(watcher())
+
+    alive = []
+    assert find_cycles(lambda: in_a_thread(work), scope=scope).findings[0].count == 1
+    assert alive == [None]
+
+
+class Timeout(Exception):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Timeout, SystemExit, KeyboardInterrupt])
+@pytest.mark.parametrize("collects", [False, True])
+def test_a_signal_handlers_exception_reaches_the_code(kind, collects):
+    def alarm(*_):
+        raise kind
+
+    def body():
+        for number in range(10):
+            with pytest.raises(kind):
+                signal.setitimer(signal.ITIMER_REAL, 0.002 + 0.001 * number)
+                deadline = time.monotonic() + 20  # stands for ever
+                while time.monotonic() < deadline:
+                    node = Node()
+                    setattr(node, f"loop{time.monotonic_ns() % 1000}", node)
+                    if collects:
+                        gc.collect(0)
+
+    handler = signal.signal(signal.SIGALRM, alarm)
+    try:
+        assert find_cycles(body, scope="new").findings
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+
+
+def test_a_caught_recursion_error_loses_no_cycle(scope, capfd):
+    made = []
+
+    def descend():
+        items = []
+        items += [items]
+        made.append(None)
+        descend()
+
+    def body():
+        for start in range(40):
+            kept = [[] for _ in range(start * 17)]
+            with pytest.raises(RecursionError):
+                descend()
+
+    counts = {f.cuts: f.count for f in find_cycles(body, scope=scope).findings}
+    assert len(made) <= counts["list[0]",] <= len(made) + 40  # the last append may fail
+    assert capfd.readouterr().err == ""
+
+
+def test_a_thread_that_takes_cycles_out_of_a_weak_cache():
+    run_code("""
+        import sys, threading, weakref, cyclecheck
+        sys.setswitchinterval(1e-4)
+        cache, stop = weakref.WeakValueDictionary(), threading.Event()
+
+        class Entry:
+            def __init__(self):
+                self.me = [self]
+
+        def evict():
+            while not stop.wait(0.0005):
+                for entry in filter(None, (ref() for ref in cache.valuerefs())):
+                    entry.me = None
+
+        def fill():
+            for number in range(30_000):
+                cache[number] = Entry()
+
+        threading.Thread(target=evict).start()
+        try:
+            cyclecheck.find_cycles(fill)
+        finally:
+            stop.set()
+    """)
+
+
+def test_checks_beside_a_thread_that_builds_tuples():
+    """A tuple that is being filled must have no second reference when its thread goes on."""
+    run_code("""
+        import sys, threading, cyclecheck
+        sys.setswitchinterval(1e-4)
+        stop = []
+
+        def build():
+            while not stop:
+                for length in (5, 12, 30):
+                    tuple([number] for number in range(length))
+
+        def body():
+            return len([[] for _ in range(5000)])
+
+        thread = threading.Thread(target=build)
+        thread.start()
+        try:
+            for scope in ["new"] * 30 + ["heap"]:
+                report = cyclecheck.find_cycles(body, scope=scope)
+                assert report.ok, report
+                with cyclecheck.assert_no_garbage_created(scope=scope):
+                    kept = [body()]
+            cyclecheck.assert_no_new_objects(body, types=set)()
+            assert thread.is_alive()
+        finally:
+            stop.append(True)
+    """)
+
+
+def test_every_cycle_of_busy_threads_is_counted(scope):
+    def work():
+        for _ in range(20_000):
+            make_cycle()
+
+    def body():
+        threads = [threading.Thread(target=work) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    assert [f.count for f in find_cycles(body, scope=scope).findings] == [60_000]
+
+
+def test_a_tracer_that_reads_variables_raises_no_alarm(scope):
+    def tracer(frame, event, argument):
+        frame.f_locals  # noqa: B018
+        return tracer
+
+    outer = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        clean = find_cycles(lambda: [[n] for n in range(50)], scope=scope)
+        faulty = find_cycles(make_cycle, scope=scope)
+    finally:
+        sys.settrace(outer)
+    assert (cuts(clean), cuts(faulty)) == ([], ["Node.me"])
+
+
+def test_the_closing_collection_runs_under_saveall(scope):
+    flags = []
+    gc.callbacks.append(callback := lambda *_: flags.append(gc.get_debug()))
+    try:
+        find_cycles(make_cycle, scope=scope)
+    finally:
+        gc.callbacks.remove(callback)
+    assert gc.DEBUG_SAVEALL in flags
+
+
+def test_finalizers_that_make_garbage_for_ever_are_no_quiet_pass():
+    output = run_code("""
+        import cyclecheck
+        class Phoenix:
+            def __init__(self):
+                self.me = self
+            def __del__(self):
+                Phoenix()
+        print(cyclecheck.find_cycles(Phoenix, ignore=["Phoenix.me"]))
+    """)
+    assert "finalizers were still making garbage" in output

@@ -1,0 +1,160 @@
+"""The garbage of a first import is set aside, and no other."""
+
+import gc
+import importlib
+import io
+import json
+import sys
+import threading
+import types
+
+import pytest
+
+from cyclecheck import find_cycles
+from tests.support import Node, cuts, make_cycle, needs_c_reader, run_code
+
+
+@pytest.fixture
+def messy_module(tmp_path, monkeypatch):
+    source = """
+import gc
+class Item: pass
+def make():
+    item = Item()
+    item.me = item
+    return item
+make()
+kept = make()
+gc.collect()
+del kept
+spare = [Item()]
+"""
+    (tmp_path / "messy_module.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield "messy_module"
+    sys.modules.pop("messy_module", None)
+
+
+def test_garbage_from_a_first_import(messy_module, scope):
+    report = find_cycles(lambda: __import__(messy_module), scope=scope)
+    assert report.ok
+    assert report.set_aside == {"a first import": 2}
+
+
+def test_strict_reports_a_first_import(messy_module, scope):
+    assert cuts(find_cycles(lambda: __import__(messy_module), scope=scope, strict=True)) == [
+        "Item.me"
+    ]
+
+
+def test_real_cycles_around_a_first_import(messy_module, scope):
+    def body():
+        make_cycle()
+        module = importlib.import_module(messy_module)
+        module.make()
+        item = module.spare.pop()
+        item.owner = Node(item=item)
+
+    report = find_cycles(body, scope=scope)
+    assert cuts(report) == ["Item.me", "Item.owner", "Node.me"]
+    assert [finding.count for finding in report.findings] == [1, 1, 1]
+
+
+def test_a_failed_import_passes_through_and_hides_nothing(scope):
+    def body():
+        for _ in range(3):
+            with pytest.raises(ModuleNotFoundError):
+                import no_such_module_anywhere  # noqa: F401
+            make_cycle()
+
+    assert find_cycles(body, scope=scope).findings[0].count == 3
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Write `fresh.part`, in a package that is imported already."""
+
+    def write(source):
+        (tmp_path / "fresh/part.py").write_text(source)
+        importlib.invalidate_caches()
+        return lambda: importlib.import_module("fresh.part") and None
+
+    (tmp_path / "fresh").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("fresh")
+    yield write
+    for name in ("fresh", "fresh.part"):
+        sys.modules.pop(name, None)
+
+
+MESSY = "class Item: pass\nitem = Item(); item.me = item; del item, Item\n"
+
+
+def test_a_dotted_name(module, scope):
+    report = find_cycles(module(MESSY), scope=scope)
+    assert (cuts(report), report.set_aside) == ([], {"a first import": 2})
+
+
+@needs_c_reader
+def test_an_import_in_another_thread(module, scope):
+    thread = threading.Thread(target=module(MESSY))
+    report = find_cycles(lambda: (thread.start(), thread.join(), make_cycle()), scope=scope)
+    assert (cuts(report), report.set_aside) == (["Node.me"], {"a first import": 2})
+
+
+def beside_an_import(module, work, scope):
+    load = module(MESSY + "import fresh; fresh.meanwhile()")
+    thread = threading.Thread(target=lambda: (go.wait(), work(), done.set(), end.wait()))
+    go, done, end = (threading.Event() for _ in range(3))
+    sys.modules["fresh"].meanwhile = lambda: (go.set(), done.wait())
+    thread.start()
+    try:
+        return find_cycles(load, scope=scope)
+    finally:
+        end.set()
+        thread.join()
+
+
+@needs_c_reader
+def test_another_threads_cycle_is_not_the_imports(module, scope):
+    report = beside_an_import(module, make_cycle, scope)
+    assert (cuts(report), report.set_aside) == (["Node.me"], {"a first import": 2})
+
+
+@needs_c_reader
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="json.dump no longer leaves a cycle")
+def test_a_cycle_that_either_may_have_made_is_no_quiet_pass(module, scope):
+    with pytest.warns(RuntimeWarning, match="another thread ran during a first import"):
+        beside_an_import(module, lambda: json.dump([], io.StringIO()), scope)
+
+
+def test_an_import_runs_no_collection(module, scope, gc_off):
+    def body():
+        before = gc.get_stats()
+        load()
+        assert gc.get_stats() == before
+
+    load = module(MESSY)
+    assert find_cycles(body, scope=scope).ok
+
+
+def test_a_check_inside_an_import_sees_its_own_cycles(module, scope):
+    source = "import cyclecheck, fresh\nfresh.report = cyclecheck.find_cycles(fresh.make)"
+    sys.modules["fresh"].make = make_cycle
+    assert find_cycles(module(source), scope=scope).ok
+    assert cuts(sys.modules["fresh"].report) == ["Node.me"]
+
+
+@pytest.mark.skipif(not hasattr(types, "LazyImportType"), reason="needs lazy imports")
+def test_our_own_imports_are_not_put_off_into_the_check():
+    code = """
+        import gc, sys, cyclecheck
+        def body():
+            before = set(sys.modules)
+            (items := []).append(items)
+            del items
+            gc.collect()
+            assert set(sys.modules) == before
+        print([f.cuts for f in cyclecheck.find_cycles(body, strict=True).findings])
+    """
+    assert run_code(code, env={"PYTHON_LAZY_IMPORTS": "all"}) == "[('list[0]',)]\n"
