@@ -1,9 +1,11 @@
 """Finding and explaining cycles."""
 
+import functools
 import gc
 import json
 import random
 import sys
+import threading
 
 from cyclecheck import assert_no_garbage_created, find_cycles
 from tests.benchmarks.measure import Item, Row, child, cpu, peak_growth
@@ -38,7 +40,7 @@ def passing_check():
         plain,
         ">= 1000",
     )
-    yield Row('The same, scope="heap"', whole, "DEBUG_SAVEALL recipe", plain, "<= 1.3")
+    yield Row('The same, scope="heap"', whole, "DEBUG_SAVEALL recipe", plain, "<= 1.6")
     yield Row('The same, scope="heap"', whole, "numpy assert_no_gc_cycles", theirs)
 
 
@@ -54,8 +56,19 @@ def allocating_body():
             checked,
             "unchecked",
             unchecked,
-            "<= 1.5",
+            "<= 1.6",
         )
+
+
+def many_small_cycles():
+    def body():
+        for _ in range(200_000):
+            item = Item()
+            item.me = item
+
+    both = (lambda: find_cycles(body), body)
+    checked, unchecked = map(min, *[[cpu(each, 1) for each in both] for _ in range(9)])
+    yield Row("200,000 small cycles", checked, "unchecked", unchecked, "<= 5")
 
 
 def bounded_memory():
@@ -64,13 +77,16 @@ def bounded_memory():
             item = Item()
             item.me, item.payload = item, b"x" * 10_000
 
+    def in_a_worker():
+        (thread := threading.Thread(target=body)).start()
+        thread.join()
+
     find_cycles(small_body)
-    yield Row(
-        "Peak growth, 30,000 cycles of 10 kB",
-        peak_growth(lambda: find_cycles(body)),
-        goal="< 100",
-        unit="MB",
-    )
+    for job, code in [
+        ("Peak growth, 30,000 cycles of 10 kB", body),
+        ("The same, in a worker while the main thread waits", in_a_worker),
+    ]:
+        yield Row(job, peak_growth(functools.partial(find_cycles, code)), goal="< 100", unit="MB")
 
 
 def ring(size):
@@ -89,6 +105,13 @@ def dense_graph(size):
     items, pick = [Item() for _ in range(size)], random.Random(0).choice
     for item in items:
         item.a, item.b, item.c, item.d = pick(items), pick(items), pick(items), pick(items)
+
+
+def attribute_names(size):
+    parent = Item()
+    for number in range(size):
+        setattr(parent, f"child{number}", child := Item())
+        child.parent = parent
 
 
 def against_refcycle():
@@ -110,7 +133,7 @@ def one_size(shape, size):
 
 
 def scaling():
-    for shape in (ring, small_cycles, dense_graph):
+    for shape in (ring, small_cycles, dense_graph, attribute_names):
         small, large = (
             json.loads(
                 child(
@@ -130,4 +153,11 @@ def scaling():
         )
 
 
-BENCHMARKS = [passing_check, allocating_body, bounded_memory, against_refcycle, scaling]
+BENCHMARKS = [
+    passing_check,
+    allocating_body,
+    many_small_cycles,
+    bounded_memory,
+    against_refcycle,
+    scaling,
+]

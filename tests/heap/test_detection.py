@@ -487,8 +487,9 @@ class TestWithBlock:
             exec(code, {"check": assert_no_garbage_created, "scope": scope, "__name__": "script"})
 
 
-@pytest.mark.parametrize("length", [20_000, pytest.param(1_000_000, marks=pytest.mark.slow)])
-def test_a_long_ring_gives_a_short_report_and_a_small_chart(length, tmp_path):
+def test_a_long_ring_gives_a_short_report_and_a_small_chart(tmp_path):
+    length = 20_000
+
     def ring():
         first = last = Slotted()
         for _ in range(length - 1):

@@ -32,15 +32,15 @@ def many_kinds(count):
 
 def test_no_python_runs_inside_an_automatic_collection(scope):
     def note(frame, event, argument):
-        if event == "call":
-            events.append(reader.status()[-1])  # the thread that is collecting
+        events.append(reader.status()[-1])  # the thread that is collecting
 
     def body():
-        sys.setprofile(note)
+        outer = sys.gettrace()
+        sys.settrace(note)
         try:
             many_kinds(20_000)
         finally:
-            sys.setprofile(None)
+            sys.settrace(outer)
 
     events = []
     assert sum(f.count for f in find_cycles(body, scope=scope).findings) == 20_000
@@ -81,6 +81,23 @@ def test_what_an_automatic_collection_frees_is_not_left_for_the_next(scope):
     counts = []
     assert cuts(find_cycles(body, scope=scope)) == ["list[0]"]
     assert counts == [0] or FREE_THREADED  # there the first of a shape waits for a collection
+
+
+@pytest.mark.skipif(FREE_THREADED, reason="there the first of a shape waits for a collection")
+def test_cycles_that_one_automatic_collection_would_free_go_together(scope):
+    def body():
+        gc.collect()
+        nodes = [Node() for _ in range(3)]
+        freed, kept = [], []
+        watchers = [weakref.ref(node, freed.append) for node in nodes]
+        for node in nodes:
+            node.me = node
+        del nodes, node
+        while not (count := len(freed)):
+            kept.append([])
+        assert count == 3
+
+    assert find_cycles(body, scope=scope).findings[0].count == 3
 
 
 def test_a_workers_own_collection_frees_what_we_held_meanwhile(scope):

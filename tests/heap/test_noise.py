@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from cyclecheck import assert_no_garbage_created, find_cycles
-from tests.support import Job, Node, cuts
+from tests.support import Job, Node, cuts, make_cycle
 
 
 class Service:
@@ -162,3 +162,15 @@ def test_pytest_raises_in_a_with_block(scope):
         with pytest.raises(ValueError, match="literal") as caught:
             int("x")
         assert caught.type is ValueError
+
+
+def test_min_bytes(scope):
+    def body():
+        make_cycle()
+        Job().run()
+
+    report = find_cycles(body, scope=scope, min_bytes=5000)
+    assert (cuts(report), report.set_aside) == (["Job.err"], {"min_bytes=5.0 kB": 1})
+    assert_no_garbage_created(body, scope=scope, min_bytes=50_000)()
+    with pytest.raises(ValueError, match="min_bytes must be at least 0"):
+        find_cycles(body, min_bytes=-1)

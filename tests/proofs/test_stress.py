@@ -29,8 +29,8 @@ def test_threads_signals_and_forks(seed):
     assert 0 <= rings - 200 * stress.ROUNDS <= stress.ROUNDS
 
 
-#: They look at the collector's callbacks or counters. docs/how-it-works.md lists them.
-CAN_DIFFER = set()
+#: They depend on the very bytecode at which the collector's counter starts a collection.
+CAN_DIFFER = {"test_bug1055820c", "test_bug1055820d"}
 
 
 @pytest.mark.slow

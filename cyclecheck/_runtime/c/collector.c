@@ -21,6 +21,7 @@ static int counts_garbage;
 static int needs_saveall;     /* trial deletion cannot foresee all that this collector frees */
 static Py_ssize_t failures;   /* collections that went unexamined for lack of memory */
 static int is_scheduled;
+static unsigned long main_thread;       /* the one that runs pending calls */
 static unsigned long collecting_thread; /* 0 between collections */
 static int is_explicit, is_closing;
 static Table counted;         /* the garbage of the running collection that is dealt with */
@@ -70,7 +71,7 @@ static int is_waiting(void) { return listener && named < PyList_Size(batches); }
 
 static int at_safe_point(void *unused)
 {
-    unsigned long thread = PyThread_get_thread_ident();
+    unsigned long thread = main_thread = PyThread_get_thread_ident();
     is_scheduled = 0;
     if (collecting_thread == thread)
         return 0; /* a finalizer is running; the end of its collection asks again */
@@ -176,7 +177,10 @@ static int start_collection(int generation)
     collecting_thread = thread;
     is_closing = is_ours && ours.is_closing;
     is_explicit = counts_garbage && !is_ours && !looks_automatic(generation);
-    Holding holding = is_closing ? HOLD_ALL : is_explicit ? HOLD_ALL_IF_NAMING : HOLD_NEW_SHAPES;
+    /* Where the naming follows at once, all the garbage waits for it and is then freed together,
+     * so that the program never finds one half of a collection done. */
+    int names_at_once = is_explicit || (thread == main_thread && !needs_saveall && !is_waiting());
+    Holding holding = is_closing ? HOLD_ALL : names_at_once && !is_ours ? HOLD_ALL_IF_NAMING : HOLD_NEW_SHAPES;
     if (PyErr_Occurred() || examine(generation, holding) < 0)
         return -1;
     if (is_explicit && is_waiting()) {
@@ -460,6 +464,7 @@ int add_callback(PyObject *module)
     PyObject *callback = type ? PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
     if (callback)
         ((Callback *)callback)->call = on_collection;
+    is_scheduled = callback && Py_AddPendingCall(at_safe_point, NULL) == 0; /* for main_thread */
     int status = PyModule_AddObjectRef(module, "on_collection", callback);
     Py_XDECREF(callback);
     Py_XDECREF(type);

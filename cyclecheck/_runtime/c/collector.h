@@ -28,7 +28,7 @@ int phases_of_cycle(Graph *graph, const Cycle *cycle, int *all_odd);
 
 typedef enum {
     HOLD_NEW_SHAPES,
-    HOLD_ALL_IF_NAMING, /* all, if anything waits for a name: it is about to be examined again */
+    HOLD_ALL_IF_NAMING, /* all, if anything waits for a name */
     HOLD_ALL,
 } Holding;
 

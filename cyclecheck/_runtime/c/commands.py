@@ -1,4 +1,4 @@
-"""How setuptools builds the reader. pyproject.toml names these; they are not installed.
+"""How setuptools builds the reader. pyproject.toml names these; nothing imports them.
 
 One build on the stable ABI serves every interpreter with a GIL. Free-threaded Python has no stable
 ABI, and gets a build of its own.
