@@ -7,6 +7,7 @@ from typing import Any
 
 from cyclecheck._model.shapes import Node
 from cyclecheck._model.text import is_name, printable
+from cyclecheck._runtime.bytecode import body_of
 from cyclecheck._runtime.frames import GENERATORS, generator_code, generator_frame
 from cyclecheck._runtime.introspect import (
     class_module,
@@ -17,12 +18,16 @@ from cyclecheck._runtime.introspect import (
     module_name,
     mro,
 )
+from cyclecheck._runtime.modules import globals_of
 
 # A loop through these modules' types alone says nothing about whose code made it.
 _GENERAL = frozenset(
     {"builtins", "collections", "functools", "types", "itertools", "weakref", "numpy"}
     | {"_collections", "_contextvars", "_functools", "_thread", "_weakrefset"}
 )
+
+_weak_offset = type.__dict__["__weakrefoffset__"].__get__
+_GIVEN = 8  # names that tell one `exec` from another
 
 #: One Node for each kind of thing.
 make_node = functools.lru_cache(maxsize=4096)(Node)
@@ -39,7 +44,9 @@ def class_node(cls: type) -> Node | None:
     name = dotted_name(cls)
     owner = "" if module in _GENERAL else module
     former = _former_key(name, module, class_module(cls, whole=True))
-    return make_node(name, name, class_name(cls), owner, role, _bases(cls), former)
+    return make_node(
+        name, name, class_name(cls), owner, role, _bases(cls), former, bool(_weak_offset(cls))
+    )
 
 
 def node_of(obj: Any) -> Node:
@@ -79,16 +86,28 @@ def node_of(obj: Any) -> Node:
 
 
 def _running_in(noun: str, code: CodeType, namespace: dict[str, Any]) -> Node:
-    return code_node(noun, code, module_name(namespace), module_name(namespace, whole=True))
+    module, whole = module_name(namespace), module_name(namespace, whole=True)
+    given = None
+    if namespace and namespace is not globals_of(whole):
+        # `exec` adds __builtins__ to the dictionary, after what its caller put there.
+        names = [name for name in list(dict.keys(namespace))[:_GIVEN] if is_name(name)]
+        given = tuple(names[: names.index("__builtins__")] if "__builtins__" in names else names)
+    return code_node(noun, code, module, whole, given)
 
 
-def code_node(noun: str, code: CodeType, module: str, whole_module: str = "") -> Node:
+def code_node(
+    noun: str,
+    code: CodeType,
+    module: str,
+    whole_module: str = "",
+    given: tuple[str, ...] | None = None,
+) -> Node:
     name = printable(code.co_qualname)
     label = f"{noun}{' of' if noun == 'frame' else ''} {name}, {code_location(code, module)}"
     role = noun if noun in ("function", "frame") else "generator"
     key = f"{noun} {module}.{name}"
     former = _former_key(key, module, whole_module or module, f"{noun} ")
-    return make_node(label, key, name, module, role, (), former)
+    return make_node(label, key, name, module, role, (), former, True, body_of(code, module), given)
 
 
 def _former_key(key: str, module: str, whole: str, prefix: str = "") -> str:

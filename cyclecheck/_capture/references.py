@@ -23,7 +23,7 @@ from typing import Any
 
 from cyclecheck import _frameworks
 from cyclecheck._capture.nodes import class_node, node_of
-from cyclecheck._capture.sites import attribute_site
+from cyclecheck._capture.sites import attribute_assignment
 from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
 from cyclecheck._model.text import NAME_LIMIT, is_name, printable
 from cyclecheck._runtime import frames, getters
@@ -44,6 +44,7 @@ Named = list[tuple[Reference, Any]]
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _basic_size = type.__dict__["__basicsize__"].__get__
+_DESCRIPTORS = frozenset(map(id, (MemberDescriptorType, GetSetDescriptorType)))
 _WRITABLE = frozenset(
     {"__traceback__", "__context__", "__cause__", "args", "__defaults__", "__kwdefaults__"}
     | {"cell_contents", "default_factory", "obj", "value"}
@@ -68,25 +69,21 @@ _INNARDS = {
 }
 
 
-@functools.lru_cache(maxsize=4096)
-def reference(
-    kind: ReferenceKind,
-    name: str,
-    key: str = "",
-    site: str = "",
-    setter: str = "",
-    former_key: str = "",
-) -> Reference:
+_interned = functools.lru_cache(maxsize=4096)(Reference)
+
+
+def reference(kind: ReferenceKind, name: str, key: str = "", **rest: Any) -> Reference:
     """Return the one Reference with these values."""
-    return Reference(kind, name, key or name, site, setter, former_key)
+    return _interned(kind, name, key or name, **rest)
 
 
 def item(subscript: object) -> Reference:
     return reference(ReferenceKind.ITEM, f"[{subscript}]", "[*]")
 
 
-def local(name: object) -> Reference:
-    return reference(ReferenceKind.LOCAL, f"local {printable(name) if type(name) is str else '?'}")
+def local(name: object, in_snapshot: bool = False) -> Reference:
+    shown = printable(name) if type(name) is str else "?"
+    return reference(ReferenceKind.LOCAL, f"local {shown}", in_snapshot=in_snapshot)
 
 
 def _key(key: object) -> Reference:
@@ -173,7 +170,10 @@ class _Plan:
     def _add_fields(self, base: type) -> None:
         python = _is_python(base)
         trusted = not python and class_module(base) in ("builtins", "_asyncio")
-        for name, member in list(namespace(base).items()):
+        members = namespace(base)
+        if _DESCRIPTORS.isdisjoint(map(id, map(type, list(members.values())))):
+            return
+        for name, member in list(members.items()):
             kind = type(member)
             if type(name) is not str or name in ("__dict__", "__weakref__", "__closure__"):
                 continue
@@ -201,8 +201,18 @@ class _Plan:
         if type(name) is not str or not is_name(name, NAME_LIMIT):
             return reference(ReferenceKind.ATTRIBUTE, f".<{class_name(type(name))}>")
         if name not in self._attributes:
-            site = attribute_site(self.cls, name)
-            self._attributes[name] = reference(ReferenceKind.ATTRIBUTE, f".{name}", "", *site)
+            site, setter, function, value, holder = attribute_assignment(self.cls, name)
+            self._attributes[name] = _interned(
+                ReferenceKind.ATTRIBUTE,
+                f".{name}",
+                f".{name}",
+                site,
+                setter,
+                "",
+                function,
+                value,
+                holder,
+            )
         return self._attributes[name]
 
     def _read_fields(self, obj: object, reading: _Reading) -> None:
@@ -311,12 +321,14 @@ def _read_locals(obj: Any, reading: _Reading) -> None:
             reading.add(reference(ReferenceKind.FIXED, ".<function>"), target)
     variables, snapshot = frames.stopped_locals(frame, obj)
     reading.folded.add(id(snapshot))
+    copies = {name: value for name, value in list(snapshot.items()) if is_name(name)}
     for name, value in variables.items():
-        if id(value) in held:
-            reading.add(local(name), value)
-    for name, value in list(snapshot.items()):
-        if is_name(name) and variables.get(name) is not value:
-            reading.add(reference(ReferenceKind.LOCAL, f".f_locals[{name!r}]"), value)
+        if id(value) in held and id(value) in reading.wanted:
+            reading.add(local(name, copies.get(name) is value), value)
+    for name, value in copies.items():
+        if variables.get(name) is not value:
+            stale = reference(ReferenceKind.LOCAL, f".f_locals[{name!r}]", in_snapshot=True)
+            reading.add(stale, value)
 
 
 def _read_thread_local(obj: object, reading: _Reading) -> None:
@@ -353,16 +365,21 @@ _READERS: list[tuple[Any, _Reader]] = [
 ]
 
 
+_STATIC_PLANS: dict[int, _Plan] = {}  # of the built-in types, which never die or change
+
+
 class Namer:
     """Names objects and their references. It keeps their classes alive, so use it and drop it."""
 
     def __init__(self) -> None:
-        self._plans: dict[int, _Plan] = {}
+        self._plans = dict(_STATIC_PLANS)
 
     def plan(self, cls: type) -> _Plan:
         plan = self._plans.get(id(cls))
         if plan is None:
             plan = self._plans[id(cls)] = _Plan(cls)
+            if not flags(cls) & _HEAP_TYPE and class_module(cls) == "builtins":
+                _STATIC_PLANS[id(cls)] = plan
         return plan
 
     def node(self, obj: object) -> Node:

@@ -1,52 +1,107 @@
 """Find the line of a class's code that sets an attribute."""
 
-import dis
-import functools
+import gc
+import weakref
 from types import CodeType, FunctionType
-from typing import NamedTuple
 
+from cyclecheck._model.shapes import Assignment
+from cyclecheck._model.source import Body, Store, Value, either
+from cyclecheck._runtime.bytecode import body_of, is_generated, may_set, read, with_nested
 from cyclecheck._runtime.introspect import (
+    class_module,
+    class_name,
     code_location,
     function_module,
     instance_dict,
-    is_a,
-    location,
     mro,
     namespace,
 )
 
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 _COPIERS = ("__setstate__", "__copy__", "__deepcopy__")  # these repeat what another line set up
+_CACHING = ("cached", "lazy", "memoized", "reify")
+_REMEMBERED = 5000  # classes
+_NOWHERE = Assignment()
 
 
-class Site(NamedTuple):
-    where: str = ""
-    module: str = ""
+class _Methods:
+    """The methods of one class by the names in them, without keeping the class alive."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = weakref.ref(cls)
+        self.size = len(namespace(cls))
+        self._holder = class_module(cls), class_name(cls)
+        self._found: dict[str, Assignment | None] = {}
+        self._generated: set[str] = set()  # fields that no written line sets
+        # By each name that the code uses: the code, its module, and what it calls the instance.
+        self._users: dict[str, list[tuple[weakref.ref[CodeType], str, str]]] = {}
+        for key, member in list(namespace(cls).items()):
+            if type(key) is not str or key in _COPIERS:
+                continue
+            self._add_cached(key, _cached_function(member))
+            for function in _functions(member):
+                self._add(function.__code__, function_module(function))
+
+    def _add_cached(self, name: str, function: object) -> None:
+        if type(function) is FunctionType:
+            module = function_module(function)
+            site = code_location(function.__code__, module)
+            self._found[name] = Assignment(site, module, name, Value.CACHED, self._holder)
+
+    def _add(self, method: CodeType, module: str) -> None:
+        if is_generated(method):
+            fields = method.co_varnames[1:] if method.co_name == "__init__" else ()
+            self._generated.update(fields, method.co_names if fields else ())
+            return
+        for code in with_nested(method) if method.co_argcount else ():
+            user = weakref.ref(code), module, method.co_varnames[0]
+            for name in code.co_names:
+                self._users.setdefault(name, []).append(user)
+
+    def assignment(self, name: str) -> Assignment | None:
+        if name in self._users and name not in self._found:
+            stores = [
+                (body, store)
+                for reference, module, instance in self._users[name]
+                if (code := reference()) is not None and may_set(code, name)
+                for body in [body_of(code, module)]
+                for store in read(body).attributes.get(name, ())
+                if store.receiver == instance
+            ]
+            self._found[name] = self._join(stores) if stores else None
+        found = self._found.get(name)
+        return found or (Assignment(holder=self._holder) if name in self._generated else None)
+
+    def _join(self, stores: list[tuple[Body, Store]]) -> Assignment:
+        body, first = stores[0]
+        alike = all(store.value is first.value for _, store in stores)
+        site = either(body.at(store.line) for body, store in stores)
+        value = first.value if alike else Value.UNKNOWN
+        return Assignment(site, body.module, body.qualname, value, self._holder)
 
 
-def attribute_site(cls: type, name: str) -> Site:
+_classes: dict[int, _Methods] = {}
+
+
+def attribute_assignment(cls: type, name: str) -> Assignment:
     """Return where `self.name` is given a value that is not a constant, nearest class first."""
-    for base in mro(cls):
-        members = namespace(base)
-        cached = members.get(name)
-        if is_a(cached, functools.cached_property):
-            function = instance_dict(cached).get("func")
-            if type(function) is FunctionType:
-                module = function_module(function)
-                return Site(code_location(function.__code__, module), module)
-        sites = [
-            Site(location(function.__code__.co_filename, line, module), module)
-            for key, member in list(members.items())
-            if type(key) is str and key not in _COPIERS
-            for function in _functions(member)
-            for line in _lines(function.__code__, name)
-            for module in [function_module(function)]
-        ]
-        if sites:
-            places = list(dict.fromkeys(site.where for site in sites))
-            more = " or elsewhere" if len(places) > 2 else ""
-            return Site(" or ".join(places[: 1 if more else 2]) + more, sites[0].module)
-    return Site()
+    for base in mro(cls)[:-1]:
+        methods = _classes.get(id(base))
+        if methods is None or methods.cls() is not base or methods.size != len(namespace(base)):
+            if len(_classes) > _REMEMBERED:
+                _classes.clear()
+            methods = _classes[id(base)] = _Methods(base)
+        if found := methods.assignment(name):
+            return found
+    return _NOWHERE
+
+
+def _cached_function(member: object) -> object:
+    """Return the function of a cached_property, be it functools' or a library's own."""
+    kind = type(member)
+    if kind is FunctionType or not any(word in class_name(kind).lower() for word in _CACHING):
+        return None
+    held = [*dict.values(instance_dict(member)), *gc.get_referents(member)]
+    return next((function for function in held if type(function) is FunctionType), None)
 
 
 def _functions(member: object) -> list[FunctionType]:
@@ -59,48 +114,5 @@ def _functions(member: object) -> list[FunctionType]:
         candidate = pending.pop()
         if type(candidate) is FunctionType:
             functions.append(candidate)
-            pending.append(candidate.__dict__.get("__wrapped__"))
+            pending.append(dict.get(instance_dict(candidate), "__wrapped__"))
     return functions
-
-
-def _lines(code: CodeType, name: str) -> list[int]:
-    """Return the lines of a method, and of the functions inside it, that set `self.name`."""
-    if not code.co_argcount:
-        return []
-    lines: list[int] = []
-    codes = [code]
-    for part in codes:
-        codes += [const for const in part.co_consts if type(const) is CodeType]
-        if name in part.co_names:
-            lines += _stores(_Code(part), code.co_varnames[0]).get(name, ())
-    return lines
-
-
-class _Code:
-    """A cache key. Hashing the code object itself would hash its constants."""
-
-    def __init__(self, code: CodeType) -> None:
-        self.code = code
-
-    def __hash__(self) -> int:
-        return id(self.code)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Code) and other.code is self.code
-
-
-@functools.lru_cache(maxsize=256)
-def _stores(key: _Code, receiver: str) -> dict[str, list[int]]:
-    stores: dict[str, list[int]] = {}
-    code = key.code
-    # Without constants the disassembler has nothing to call repr() on.
-    bare = code.replace(co_consts=(None,) * len(code.co_consts))
-    steps = [step for step in dis.get_instructions(bare) if step.opname != "EXTENDED_ARG"]
-    for value, owner, store in zip(steps, steps[1:], steps[2:], strict=False):
-        if store.opname != "STORE_ATTR" or not store.positions or not store.positions.lineno:
-            continue
-        fused = type(owner.argval) is tuple  # one instruction loads both the value and `self`
-        loaded = owner.argval[-1] if fused else owner.argval
-        if loaded == receiver and (fused or value.opname not in _CONSTANTS):
-            stores.setdefault(store.argval, []).append(store.positions.lineno)
-    return stores

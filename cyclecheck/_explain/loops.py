@@ -11,17 +11,19 @@ _LONG_RING = 1000  # too long to compare the places at which it could start
 
 def find_loops(shape: Shape, cuts: list[Cut]) -> list[Loop]:
     """Return one loop for each cut, starting with the cut edge."""
-    if len(shape.edges) == len(shape.nodes) > _LONG_RING:
-        return [_around(shape, cuts[0])]
+    if len(cuts) == 1 and len(shape.edges) == len(shape.nodes) > _LONG_RING:
+        leaving = {edge[0]: edge for edge in shape.edges}
+        if len(leaving) == len(shape.nodes):
+            return [_around(leaving, cuts[0])]
     search = _Search(shape, cuts)
     return [search.best(cut, _BUDGET // len(cuts)) for cut in cuts]
 
 
-def _around(ring: Shape, cut: Cut) -> Loop:
-    """Return the only loop of a shape in which each node has one reference."""
-    leaving = {edge[0]: edge for edge in ring.edges}
+def _around(leaving: dict[int, tuple[int, Reference, int]], cut: Cut) -> Loop:
+    """Return the loop through a cut, in a shape in which each node has one reference."""
     loop = [edge := cut.edges[0]]
-    for _ in range(len(leaving) - 1):
+    home = edge[0]
+    while edge[2] != home:
         loop.append(edge := leaving[edge[2]])
     return loop
 
@@ -29,18 +31,18 @@ def _around(ring: Shape, cut: Cut) -> Loop:
 class _Search:
     def __init__(self, shape: Shape, cuts: list[Cut]) -> None:
         self.nodes = nodes = shape.nodes
-        self.forward: list[Loop] = [[] for _ in nodes]
-        self.backward: list[list[int]] = [[] for _ in nodes]
+        self.backward: list[Loop] = [[] for _ in nodes]
         removed = {id(edge) for cut in cuts for edge in cut.edges}
         self._add([e for e in shape.edges if id(e) not in removed and nodes[e[2]].role != "class"])
 
     def _add(self, edges: Loop) -> None:
         for edge in edges:
-            self.forward[edge[0]].append(edge)
-            self.backward[edge[2]].append(edge[0])
+            self.backward[edge[2]].append(edge)
 
     def _label(self, edge: tuple[int, Reference, int]) -> tuple[str, str]:
-        return edge[1].key, self.nodes[edge[2]].key
+        # By the former keys, or a fingerprint of scheme 1 could come from another loop.
+        reference, target = edge[1], self.nodes[edge[2]]
+        return reference.former_key or reference.key, target.former_key or target.key
 
     def best(self, cut: Cut, budget: int) -> Loop:
         self._add(cut.edges)
@@ -54,8 +56,7 @@ class _Search:
             budget -= visited
             if budget < 0 and loop:
                 break
-        for source, _, target in cut.edges:
-            self.forward[source].pop()
+        for _, _, target in cut.edges:
             self.backward[target].pop()
         return loop or cut.edges[:1]
 
@@ -67,23 +68,25 @@ class _Search:
         home, _, start = first
         distance = {home: 0}
         queue = [home]
+        homeward: dict[int, Loop] = {}  # so that a node with many references is not read whole
         for node in queue:
             steps = distance[node] + 1
             if steps >= limit or (start in distance and steps > distance[start]):
                 break
-            for source in self.backward[node]:
+            for edge in self.backward[node]:
+                source = edge[0]
                 if source not in distance:
-                    distance[source] = steps
+                    distance[source], homeward[source] = steps, [edge]
                     queue.append(source)
+                elif distance[source] == steps:
+                    homeward[source].append(edge)
         if start not in distance:
             return [], len(distance)
         # Walk all shortest ways at once, keeping those whose next step has the least name.
         arrival = {start: first}
         frontier = [start]
-        for steps in range(distance[start] - 1, -1, -1):
-            edges = [
-                e for node in frontier for e in self.forward[node] if distance.get(e[2]) == steps
-            ]
+        for _ in range(distance[start]):
+            edges = [edge for node in frontier for edge in homeward[node]]
             if len(edges) > 1:
                 least = min(map(self._label, edges))
                 edges = [edge for edge in edges if self._label(edge) == least]

@@ -12,12 +12,26 @@ from cyclecheck._model.text import printable
 MOCKS = "unittest.mock"
 FIRST_IMPORT = "a first import"
 OTHER_PACKAGES = "other packages"
+BASELINE = "the baseline"
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
     reason: str  # completes "2 cycles of ..."
     removes: Callable[[Node, Reference, Node], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """The fingerprints that a baseline accepts."""
+
+    keys: frozenset[str] = frozenset()
+    moved: frozenset[str] = frozenset()  # those of entries whose tests were renamed or moved
+    former: frozenset[str] = frozenset()  # those of scheme 1
+    updating: bool = False  # note which are met, but report them all the same
+
+
+NOTHING_KNOWN = Known()
 
 
 def _is_mock(node: Node) -> bool:
@@ -73,13 +87,17 @@ class Rules:
         packages: Iterable[str] = (),
         by_loop: bool = False,
         min_bytes: int = 0,
+        known: Known = NOTHING_KNOWN,
     ) -> None:
-        """With `by_loop`, a cycle that needs several cuts makes one finding for each."""
+        """With `by_loop`, a finding is one edit, and has all the cycles that this edit breaks."""
+        self.known = known
         self.by_loop = by_loop
         self.min_bytes = min_bytes
         self.origin = origin
         self.strict = strict
         self.packages = tuple(packages)
+        ignore = tuple(ignore)
+        self.has_fingerprints = any(re.fullmatch("[0-9a-f*]+", text) for text in ignore)
         self._patterns = [(f"ignore={printable(text)!r}", _matcher(text)) for text in ignore]
         self.has_ignores = bool(self._patterns)
         ignored = [Rule(reason, _ignorer(matches)) for reason, matches in self._patterns]
@@ -96,6 +114,14 @@ class Rules:
     def ignoring(self, *names: str) -> str | None:
         """Return the reason of the first ignore that matches a fingerprint, an owner or a type."""
         return next((why for why, matches in self._patterns if any(map(matches, names))), None)
+
+    def ignoring_code_of(self, *modules: str) -> str | None:
+        """Return the reason of the first ignore that matches a module, or a package around it."""
+        return self.ignoring(*_with_packages(modules)) if self._patterns else None
+
+    def names(self, source: Node, reference: Reference) -> bool:
+        """Say whether an ignore has this type or reference, and not only its library."""
+        return self.ignoring(*_spellings(source, reference)) is not None
 
     def concerns(self, modules: Iterable[str]) -> bool:
         """Say whether any of `modules` is in the packages that the check is limited to."""
@@ -124,11 +150,17 @@ def _matcher(pattern: str) -> Callable[[str], object]:
 
 def _ignorer(matches: Callable[[str], object]) -> Callable[[Node, Reference, Node], bool]:
     def removes(source: Node, name: Reference, _: Node) -> bool:
-        names = [cut_name(source, name), source.name + name.name, source.key + name.name]
-        names += [source.name, *source.bases, *(base + name.name for base in source.bases)]
-        for module in (source.module, name.setter):
-            parts = module.split(".") if module else []
-            names += [".".join(parts[: number + 1]) for number in range(len(parts))]
-        return any(map(matches, names))
+        modules = _with_packages([source.module, name.setter])
+        return any(map(matches, [*_spellings(source, name), *modules]))
 
     return removes
+
+
+def _spellings(source: Node, name: Reference) -> list[str]:
+    names = [cut_name(source, name), source.name + name.name, source.key + name.name]
+    return [*names, source.name, *source.bases, *(base + name.name for base in source.bases)]
+
+
+def _with_packages(modules: Iterable[str]) -> list[str]:
+    parts = [module.split(".") for module in modules if module]
+    return [".".join(words[: number + 1]) for words in parts for number in range(len(words))]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from cyclecheck._explain.rules import Rules
+from cyclecheck._explain.rules import NOTHING_KNOWN, Known, Rules
 from cyclecheck._model.shapes import Origin
 from cyclecheck._runtime.introspect import class_name, dotted_name, is_a
 
@@ -25,9 +25,18 @@ class Common:
     packages: tuple[str, ...] = ()
     by_loop: bool = False
     min_bytes: int = 0
+    known: Known = NOTHING_KNOWN
 
     def rules(self, origin: Origin) -> Rules:
-        return Rules(origin, self.ignore, self.strict, self.packages, self.by_loop, self.min_bytes)
+        return Rules(
+            origin,
+            self.ignore,
+            self.strict,
+            self.packages,
+            self.by_loop,
+            self.min_bytes,
+            self.known,
+        )
 
 
 def common(

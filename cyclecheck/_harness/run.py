@@ -98,7 +98,7 @@ def _origin(code: CodeType, module: str) -> Origin:
         if type(constant) is CodeType and constant.co_name.startswith("<"):
             constants += constant.co_consts
     names = frozenset(constant for constant in constants if type(constant) is str)
-    return Origin(module, code.co_qualname, names)
+    return Origin(module, code.co_qualname, names, code)
 
 
 def caller() -> FrameType:

@@ -6,7 +6,6 @@ reader gives it a default, and an older reader skips it. So a new one needs no n
 
 import re
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, TypeVar, cast, get_args
 
 from cyclecheck._files import FormatError
@@ -36,22 +35,23 @@ def encode(result: Result) -> dict[str, object]:
 
 
 def _encode_finding(finding: Finding) -> dict[str, object]:
-    fields = asdict(finding)
+    fields = _plain(finding)
     detail, tests = fields.pop("_detail"), fields.pop("_tests")
     optional = {key[1:]: fields.pop(key) for key in list(fields) if key.startswith("_")}
     detail["facts"] = [{"heading": heading, "text": text} for heading, text in detail["facts"]]
-    everything = {**fields, **_unless_empty(**optional), "tests": tests, **detail}
-    return cast("dict[str, object]", _lists(everything))
+    return {**fields, **_unless_empty(**optional), "tests": tests, **detail}
 
 
 def _unless_empty(**values: object) -> dict[str, object]:
     return {key: value for key, value in values.items() if value}
 
 
-def _lists(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _lists(item) for key, item in value.items()}
-    return [_lists(item) for item in value] if isinstance(value, (tuple, list)) else value
+def _plain(value: Any) -> Any:
+    """Turn dataclasses into dictionaries and tuples into lists, without `asdict`'s deep copies."""
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    names = getattr(value, "__dataclass_fields__", None)
+    return value if names is None else {name: _plain(getattr(value, name)) for name in names}
 
 
 class Field:
@@ -109,9 +109,11 @@ class Field:
         return {printable(key, TEXT_LIMIT): read(self[key]) for key in self._as(dict, "an object")}
 
 
-def check_scheme(document: Field) -> None:
-    if document["fingerprint_scheme"].number(1) > FINGERPRINT_SCHEME:
+def check_scheme(document: Field) -> int:
+    scheme = document["fingerprint_scheme"].number(1)
+    if scheme > FINGERPRINT_SCHEME:
         raise FormatError("its fingerprints are of a newer scheme; upgrade cyclecheck")
+    return scheme
 
 
 def decode(data: object) -> Result:

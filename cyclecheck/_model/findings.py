@@ -77,7 +77,8 @@ class Finding:
     _estimated: bool = field(default=False, repr=False)  # of `bytes`
     # Its fingerprints under earlier schemes, which `ignore` and baselines go on accepting.
     _former: tuple[str, ...] = field(default=(), repr=False)
-    # Further fingerprints of its one cut, by which a baseline knows it after a rename.
+    # Further fingerprints of its one cut, by which a baseline knows it after a rename. If its
+    # own fingerprint is that of its loop, the cut's comes first.
     _aliases: tuple[str, ...] = field(default=(), repr=False)
     _foreign: bool = field(default=False, repr=False)  # its cut is in others' code
 
@@ -128,16 +129,20 @@ def _add_up(group: list[Finding]) -> Finding:
         example = min(
             group, key=lambda f: (-f.bytes // max(f.count, 1), f.cuts, f._detail, f.owner)
         )
+    cuts = join_cuts(example.cuts, {cut for f in group for cut in f.cuts})
+    if example.kind == "cycle" and all(len(f.cuts) == 1 for f in group):
+        cuts = (one_name(cuts),)
+    first = example._aliases[:1]
     return replace(
         example,
         count=sum(f.count for f in group),
         objects=sum(f.objects for f in group),
         bytes=sum(f.bytes for f in group),
-        cuts=join_cuts(example.cuts, {cut for f in group for cut in f.cuts}),
+        cuts=cuts,
         _tests=tuple(sorted({test for f in group for test in f._tests})),
         _estimated=any(f._estimated for f in group),
         _former=tuple(sorted({former for f in group for former in f._former})),
-        _aliases=tuple(sorted({alias for f in group for alias in f._aliases})),
+        _aliases=(*first, *sorted({alias for f in group for alias in f._aliases} - {*first})),
         _foreign=all(f._foreign for f in group),
     )
 
@@ -148,7 +153,7 @@ def clearest(cycles: Sequence[Finding]) -> Finding:
     def obscurity(finding: Finding) -> tuple[object, ...]:
         detail = finding._detail
         length = sum(edge.repeat for path in detail.paths[:1] for edge in path)
-        words = (detail.nodes, detail.paths, detail.facts, detail.fix, detail.packages)
+        words = (detail.nodes, detail.paths, not detail.facts, detail.facts, detail.fix)
         return length, sum(map(len, detail.nodes)), words, finding.owner, finding.cuts
 
     example = min(cycles, key=obscurity)
@@ -171,6 +176,14 @@ def join_cuts(shown: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:
         if joined.setdefault(general, cut) != cut:
             joined[general] = general
     return tuple(joined.values())
+
+
+def one_name(names: Sequence[str]) -> str:
+    """Name one edit that goes by several names. An attribute of several classes is `*.name`."""
+    attributes = {name.rpartition(".")[2] for name in names}
+    if len(set(names)) > 1 and len(attributes) == 1 and " " not in names[0]:
+        return f"*.{attributes.pop()}"
+    return names[0]
 
 
 def merge_results(results: Iterable[Result]) -> Result:

@@ -1,8 +1,11 @@
 """The inert picture of a piece of the heap: integers and strings, and no live object."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
+from types import CodeType
 from typing import NamedTuple
+
+from cyclecheck._model.source import Body, Value
 
 #: The name of the class of the TensorFlow graph that an isolated test runs in.
 FRESH_GRAPH = "IsolationGraph"
@@ -24,6 +27,16 @@ class ReferenceKind(IntEnum):
     FIXED = 5
 
 
+class Assignment(NamedTuple):
+    """Where a reference is set."""
+
+    site: str = ""  # as shown: "mylib.py:7"
+    module: str = ""
+    function: str = ""
+    value: Value = Value.UNKNOWN
+    holder: tuple[str, str] | None = None  # the module and name of the class, if it sets it itself
+
+
 # Node and Reference compare by identity. The heap layer makes one of each for a kind of thing,
 # so the shape of a cycle hashes quickly however long its names are.
 
@@ -39,6 +52,9 @@ class Node:
     role: str  # object, exception, class, function, method, frame, generator, module or root
     bases: tuple[str, ...] = ()  # the dotted names of its classes
     former_key: str = ""  # as fingerprinted by scheme 1, where that differs; never shown
+    weak: bool = False  # it can be referred to weakly
+    body: Body | None = None  # the code of a function, a frame or a generator
+    given: tuple[str, ...] | None = None  # if `exec` ran that code: the names that it was given
 
 
 @dataclass(eq=False, slots=True)
@@ -51,6 +67,14 @@ class Reference:
     site: str = ""  # the line that sets it
     setter: str = ""  # the module of that line
     former_key: str = ""  # as fingerprinted by scheme 1, where that differs
+    function: str = ""
+    value: Value = Value.UNKNOWN
+    holder: tuple[str, str] | None = None
+    in_snapshot: bool = False  # a variable that the frame's f_locals dictionary holds too
+
+    @property
+    def assignment(self) -> Assignment:
+        return Assignment(self.site, self.setter, self.function, self.value, self.holder)
 
 
 class Shape(NamedTuple):
@@ -83,6 +107,7 @@ class Origin:
     module: str
     qualname: str = ""
     constants: frozenset[str] = frozenset()  # its string literals, which name the classes it makes
+    code: CodeType | None = field(default=None, compare=False)  # searched for the line of a cut
 
 
 def within(module: str, *packages: str) -> bool:

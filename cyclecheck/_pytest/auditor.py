@@ -4,6 +4,7 @@ import contextlib
 import importlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import pytest
@@ -16,6 +17,7 @@ from cyclecheck._harness.run import Check, Run, failure
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._model.text import printable
+from cyclecheck._pytest.baseline import without_parameters
 from cyclecheck._pytest.flags import REPORT_KEY
 from cyclecheck._pytest.settings import Settings
 from cyclecheck._pytest.summary import Summary, split_known
@@ -27,7 +29,7 @@ _OWN_OPTIONS = {
     no_garbage.NAME: ("max_objects", "scope", "isolate", "warmup"),
     _TENSORS: ("frameworks", "isolate", "warmup"),
 }
-_COMMON_OPTIONS = ("ignore", "strict", "trace", "output_dir")
+_COMMON_OPTIONS = ("ignore", "strict", "trace", "output_dir", "min_bytes")
 
 
 def _make(name: str, common: options.Common, **own: Any) -> Check:
@@ -58,7 +60,7 @@ class _Audit:
             self.results.append(run.result)
             self.output_dir = check.options.output_dir or self.output_dir
         elif run.result.set_aside:
-            self.results.append(Result(set_aside=run.result.set_aside))
+            self.results.append(replace(run.result, findings=()))
 
 
 class Auditor:
@@ -67,25 +69,37 @@ class Auditor:
         self._summary = summary
         self._running: _Audit | None = None
         self._done: _Audit | None = None
-        self._collected = 0
-        # The flags never run a test twice and never isolate it.
-        self._defaults: dict[str, Check] = {}
-        if settings.enabled and "garbage" in settings.checks:
-            self._defaults[no_garbage.NAME] = _make(
-                no_garbage.NAME, settings.common, scope=settings.scope
-            )
-        if settings.enabled and "tensors" in settings.checks:
-            self._defaults[_TENSORS] = _make(_TENSORS, settings.common, isolate=False)
+        self._collected: list[str] = []
 
-    def pytest_itemcollected(self) -> None:
-        self._collected += 1
+    @cached_property
+    def _common(self) -> options.Common:
+        """The options of every check. Which tests of the baseline are gone takes the collection."""
+        settings, baseline = self._settings, self._summary.baseline
+        if not baseline.entries:
+            return settings.common
+        tests = {without_parameters(printable(test, codec.TEXT_LIMIT)) for test in self._collected}
+        return replace(settings.common, known=baseline.known(tests, settings.update))
+
+    @cached_property
+    def _defaults(self) -> dict[str, Check]:
+        """The checks that the flags ask for. They never run a test twice and never isolate it."""
+        settings = self._settings
+        by_flag: dict[str, tuple[str, dict[str, Any]]] = {
+            "garbage": (no_garbage.NAME, {"scope": settings.scope}),
+            "tensors": (_TENSORS, {"isolate": False}),
+        }
+        wanted = [by_flag[check] for check in settings.checks if settings.enabled]
+        return {name: _make(name, self._common, **own) for name, own in wanted}
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected.append(item.nodeid)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(
         self, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
         yield
-        self._summary.partial |= len(items) < self._collected
+        self._summary.partial |= len(items) < len(self._collected)
         for name in self._settings.common.packages if self._settings.enabled else ():
             try:  # only now has pytest put the tests' folders on the path
                 importlib.import_module(name)
@@ -96,7 +110,7 @@ class Auditor:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logstart(self) -> None:
         # Between tests no fixture is alive, so the dead ones are freed before they grow old.
-        if self._defaults:
+        if self._settings.enabled:
             give_the_collector_its_turn()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -115,7 +129,7 @@ class Auditor:
             audit.results.clear()
             audit.finished = False
         elif audit.results and self._settings.fails:
-            new = split_known(merge_results(audit.results), self._summary.known)
+            new = split_known(merge_results(audit.results), self._common.known.keys)
             if new.findings:
                 raise self._failure(new, audit, item)
         return None
@@ -145,10 +159,17 @@ class Auditor:
                 f"{mark.name} does not take {wrong[0]}; its keywords are {', '.join(known)}"
             )
         own = {key: value for key, value in mark.kwargs.items() if key in _OWN_OPTIONS[name]}
-        shared = self._settings.common
-        given = {"strict": shared.strict, "trace": shared.trace, **mark.kwargs}
+        shared = self._common
+        given: dict[str, Any] = {
+            "strict": shared.strict,
+            "trace": shared.trace,
+            "min_bytes": shared.min_bytes,
+        }
+        given |= mark.kwargs
         common = options.common(**{key: given[key] for key in _COMMON_OPTIONS if key in given})
-        common = replace(common, ignore=common.ignore + shared.ignore, by_loop=True)
+        common = replace(
+            common, ignore=common.ignore + shared.ignore, by_loop=True, known=shared.known
+        )
         return _make(name, common, **own)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -167,7 +188,7 @@ class Auditor:
             if report.failed:
                 report.longrepr = str(error)  # there is no traceback worth showing
         elif isinstance(error, LeakError):  # from a decorator or a block of the test's own
-            results.append(error.report._result)
+            results.append(_by_cut(error.report._result))
         data: dict[str, object] = {}
         if audit and (audit.finished or report.passed) and not audit.subtest_failed:
             data["unchecked"] = audit.unchecked or (
@@ -178,9 +199,21 @@ class Auditor:
             test = (printable(item.nodeid, codec.TEXT_LIMIT),)
             findings = tuple(replace(finding, _tests=test) for finding in merged.findings)
             data["result"] = codec.encode(replace(merged, findings=findings, notes=()))
+            data["accepted"] = sorted(merged.accepted)
         if data:
             setattr(report, REPORT_KEY, data)
         return report
+
+
+def _by_cut(result: Result) -> Result:
+    """Give a decorator's cycles the fingerprints of their cuts, so that they merge with ours."""
+    findings = [
+        replace(f, fingerprint=f._aliases[0], _aliases=f._aliases[1:], _former=(f.fingerprint,))
+        if f._aliases and not result.by_cut
+        else f
+        for f in result.findings
+    ]
+    return replace(result, findings=tuple(findings))
 
 
 @contextlib.contextmanager

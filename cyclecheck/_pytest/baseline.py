@@ -1,15 +1,16 @@
-"""The baseline: a file of known findings. docs/formats.md has its schema."""
+"""The baseline: a file of accepted cuts. docs/formats.md has its schema."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cyclecheck._explain.rules import Known
 from cyclecheck._files import FormatError, dump_json, read_document, write_atomically
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Finding
 
 FORMAT = "cyclecheck-baseline"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,12 +20,29 @@ class Entry:
     owner: str
     cuts: tuple[str, ...]
     tests: tuple[str, ...]  # without parameters
+    aliases: tuple[str, ...] = ()
+    scheme: int = codec.FINGERPRINT_SCHEME  # an older one stays until its tests have run again
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.fingerprint, *self.aliases
 
 
 @dataclass(frozen=True, slots=True)
 class Baseline:
     entries: dict[str, Entry] = field(default_factory=dict)
     view: dict[str, list[str]] = field(default_factory=dict)  # the settings it was written under
+
+    def known(self, collected: Container[str], updating: bool) -> Known:
+        """Return what a check accepts. A test that was not `collected` may have a new name."""
+        entries = self.entries.values()
+        moved = [e for e in entries if not all(test in collected for test in e.tests)]
+        return Known(
+            keys=frozenset(key for entry in entries for key in entry.keys),
+            moved=frozenset(alias for entry in moved for alias in entry.aliases),
+            former=frozenset(e.fingerprint for e in entries if (e.scheme, e.kind) == (1, "cycle")),
+            updating=updating,
+        )
 
     def updated(self, findings: Iterable[Finding], settled: Callable[[str], bool]) -> "Baseline":
         """Add `findings`. An entry stays until every test that showed it is `settled`."""
@@ -35,11 +53,12 @@ class Baseline:
                 entries[key] = replace(entry, tests=waiting)
         for finding in findings:
             key = finding.fingerprint
-            tests = {*map(without_parameters, finding._tests)}
-            tests.update(entries[key].tests if key in entries else ())
-            entries[key] = Entry(
-                key, finding.kind, finding.owner, finding.cuts, tuple(sorted(tests))
-            )
+            tests, aliases = {*map(without_parameters, finding._tests)}, {*finding._aliases}
+            if key in entries:
+                tests.update(entries[key].tests)
+                aliases.update(entries[key].aliases)
+            lists = tuple(sorted(tests)), tuple(sorted(aliases))
+            entries[key] = Entry(key, finding.kind, finding.owner, finding.cuts, *lists)
         return replace(self, entries=entries)
 
 
@@ -49,29 +68,55 @@ def without_parameters(test: str) -> str:
 
 
 def read(path: Path) -> Baseline:
-    document = codec.Field(read_document(path, FORMAT, VERSION))
-    codec.check_scheme(document)
+    return decode(read_document(path, FORMAT, VERSION))
+
+
+def decode(data: object) -> Baseline:
+    document = codec.Field(data)
+    scheme = codec.check_scheme(document)
     entries: dict[str, Entry] = {}
-    for entry in document["findings"].each(_entry):
+    for entry in document["findings"].each(lambda entry: _entry(entry, scheme)):
         if entries.setdefault(entry.fingerprint, entry) is not entry:
             raise FormatError(f"the fingerprint {entry.fingerprint} appears twice")
     view = document["settings"].mapping(lambda value: list(value.each(codec.Field.text)))
     return Baseline(entries, view)
 
 
-def _entry(entry: codec.Field) -> Entry:
+def _entry(entry: codec.Field, scheme: int) -> Entry:
     cuts, tests = (entry[key].each(codec.Field.text) for key in ("cuts", "tests"))
     return Entry(
-        entry["fingerprint"].fingerprint(), entry["kind"].kind(), entry["owner"].text(), cuts, tests
+        entry["fingerprint"].fingerprint(),
+        entry["kind"].kind(),
+        entry["owner"].text(),
+        cuts,
+        tests,
+        entry.optional("aliases", codec.Field.fingerprints, ()),
+        entry.optional("fingerprint_scheme", lambda value: value.number(1, scheme + 1), scheme),
     )
 
 
-def write(baseline: Baseline, path: Path) -> None:
-    document = {
+def encode(baseline: Baseline) -> dict[str, object]:
+    return {
         "format": FORMAT,
         "version": VERSION,
-        "fingerprint_scheme": 1,
+        "fingerprint_scheme": codec.FINGERPRINT_SCHEME,
         "settings": baseline.view,
-        "findings": [asdict(baseline.entries[key]) for key in sorted(baseline.entries)],
+        "findings": [_encode_entry(baseline.entries[key]) for key in sorted(baseline.entries)],
     }
-    write_atomically(path, dump_json(document))
+
+
+def _encode_entry(entry: Entry) -> dict[str, object]:
+    older = entry.scheme != codec.FINGERPRINT_SCHEME
+    return {
+        "fingerprint": entry.fingerprint,
+        **({"fingerprint_scheme": entry.scheme} if older else {}),
+        **({"aliases": list(entry.aliases)} if entry.aliases else {}),
+        "kind": entry.kind,
+        "owner": entry.owner,
+        "cuts": list(entry.cuts),
+        "tests": list(entry.tests),
+    }
+
+
+def write(baseline: Baseline, path: Path) -> None:
+    write_atomically(path, dump_json(encode(baseline)))

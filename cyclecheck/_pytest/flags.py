@@ -1,5 +1,7 @@
 """The plugin's flags. Each has an ini setting of the same name, with underscores."""
 
+from __future__ import annotations  # an old pytest lacks the names in them
+
 from typing import Any
 
 import pytest
@@ -17,6 +19,7 @@ _SWITCHES = {
 _VALUES = {
     "baseline": ("PATH", "a file of known findings; only new ones fail"),
     "scope": ("SCOPE", "new (the default), or heap to see older objects become garbage too"),
+    "min-bytes": ("SIZE", "set aside a test's findings below this size, such as 100kB"),
     "dir": ("DIR", "where charts go (default: $CYCLECHECK_DIR, or else .cyclecheck)"),
     "json": ("PATH", "write one merged report as JSON"),
     "html": ("PATH", "write one merged report as an HTML page"),

@@ -1,7 +1,10 @@
 """The plugin's entry point. It loads nothing more until a flag or a marker asks for it."""
 
+from __future__ import annotations  # an old pytest lacks the names in them
+
 from typing import TYPE_CHECKING
 
+import pluggy
 import pytest
 
 from cyclecheck._pytest import flags
@@ -16,6 +19,23 @@ _MARKERS = {
 }
 
 
+_CHECKED = ("no_garbage", "no_new_tensors")
+_OLDEST = {"pytest": (7, 0), "pluggy": (1, 2)}  # with the hook wrappers and the types that we use
+
+
+def _too_old() -> str:
+    """Say why the checks cannot run under this pytest, or return "" if they can."""
+    for module in (pytest, pluggy):
+        oldest = _OLDEST[module.__name__]
+        numbers = module.__version__.split(".")[:2]
+        if all(map(str.isdigit, numbers)) and tuple(map(int, numbers)) < oldest:
+            return (
+                f"cyclecheck needs {module.__name__} {oldest[0]}.{oldest[1]} or later, and this is "
+                f"{module.__version__}; upgrade it, or use cyclecheck's decorators instead"
+            )
+    return ""
+
+
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
     flags.add(parser)
     # pytest compiles every module of a plugin's package anew, to rewrite its assertions. For ours
@@ -26,11 +46,29 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_configure(config: pytest.Config) -> None:
     for name, description in _MARKERS.items():
         config.addinivalue_line("markers", name + description)
-    gate = _Gate(config)
-    if flags.any_given(config):
-        gate.open()
-    else:
+    problem = _too_old()
+    if not flags.any_given(config):
+        gate = _Refusal(problem) if problem else _Gate(config)
         config.pluginmanager.register(gate, "cyclecheck-gate")
+    elif problem:
+        raise pytest.UsageError(problem)
+    else:
+        _Gate(config).open()
+
+
+def _is_marked(item: pytest.Item) -> bool:
+    return any(mark.name in _CHECKED for mark in item.iter_markers())
+
+
+class _Refusal:
+    """Fails the marked tests, which would otherwise pass unchecked."""
+
+    def __init__(self, problem: str) -> None:
+        self._problem = problem
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if _is_marked(item) and not item.get_closest_marker("cyclecheck_skip"):
+            pytest.fail(self._problem, pytrace=False)
 
 
 class _Gate:
@@ -40,7 +78,7 @@ class _Gate:
         self._config = config
         self._open = False
 
-    def open(self) -> "Summary":
+    def open(self) -> Summary:
         from cyclecheck._pytest.auditor import Auditor
         from cyclecheck._pytest.settings import read_settings
         from cyclecheck._pytest.summary import Summary
@@ -54,10 +92,8 @@ class _Gate:
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         # By the end of the set-up, fixtures have added their markers too.
-        if not self._open and call.when == "setup":
-            names = {mark.name for mark in item.iter_markers()}
-            if "no_garbage" in names or "no_new_tensors" in names:
-                self.open()
+        if not self._open and call.when == "setup" and _is_marked(item):
+            self.open()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not self._open and hasattr(report, flags.REPORT_KEY):

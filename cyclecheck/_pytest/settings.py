@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from cyclecheck._harness.options import Common, Scope
+from cyclecheck._model.text import parse_size
 from cyclecheck._pytest import flags
 from cyclecheck._render.folder import default_folder
 
@@ -31,7 +32,11 @@ class Settings:
         return {
             "checks": sorted(self.checks),
             "ignore": sorted(self.common.ignore),
-            "options": [f"scope={self.scope}", *["strict"] * self.common.strict],
+            "options": [
+                f"scope={self.scope}",
+                *["strict"] * self.common.strict,
+                *[f"min_bytes={self.common.min_bytes}"] * bool(self.common.min_bytes),
+            ],
             "packages": sorted(self.common.packages),
         }
 
@@ -59,6 +64,10 @@ def read_settings(config: pytest.Config) -> Settings:
         raise _wrong("scope", f"must be new or heap, not {scope!r}")
     if get("update-baseline") and not get("baseline"):
         raise _wrong("update-baseline", "needs --cyclecheck-baseline=PATH")
+    try:
+        min_bytes = parse_size(str(get("min-bytes") or 0))
+    except ValueError as error:
+        raise _wrong("min-bytes", str(error)) from None
     # On the command line these can only mean "check"; in an ini file they wait for a flag.
     implied = any(
         flags.from_command_line(config, name) for name in ("baseline", "package", "checks")
@@ -79,6 +88,7 @@ def read_settings(config: pytest.Config) -> Settings:
             # A suite meets its loops in every combination. Taken one by one they make a short
             # list, and a baseline that stays valid when one of them is fixed.
             by_loop=True,
+            min_bytes=min_bytes,
         ),
         folder=path("dir") or config.invocation_params.dir / default_folder(),
         outputs=tuple((found, f".{form}") for form in ("json", "html") if (found := path(form))),

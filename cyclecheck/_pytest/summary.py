@@ -1,13 +1,15 @@
 """Gather the findings of a whole run from the test reports, and present them."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pytest
 
+from cyclecheck._explain.rules import BASELINE
 from cyclecheck._files import FormatError
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result, merge_results
@@ -18,19 +20,23 @@ from cyclecheck._pytest.flags import REPORT_KEY
 from cyclecheck._pytest.settings import Settings
 from cyclecheck._render import folder, formats, text
 
-_KNOWN = "the baseline"
+MAX_LINES = 80  # with pytest's heading above it
+
 _BATCH = 500  # results to gather before adding them up
+_GONE_SHOWN = 6
 
 
 def split_known(result: Result, known: Container[str]) -> Result:
-    """Move the findings that the baseline has to what is set aside."""
-    new = tuple(
-        f for f in result.findings if not any(k in known for k in (f.fingerprint, *f._former))
-    )
-    count = sum(f.count for f in result.findings) - sum(f.count for f in new)
-    if not count:
+    """Set aside what the baseline has. The garbage check has done so for its own cycles."""
+    matches = [
+        [key for key in (f.fingerprint, *f._former) if key in known] for f in result.findings
+    ]
+    if not any(matches):
         return result
-    return replace(result, findings=new, set_aside={**result.set_aside, _KNOWN: count})
+    new = tuple(f for f, keys in zip(result.findings, matches, strict=True) if not keys)
+    count = sum(f.count for f in result.findings) - sum(f.count for f in new)
+    set_aside = {**result.set_aside, BASELINE: result.set_aside.get(BASELINE, 0) + count}
+    return replace(result, findings=new, set_aside=set_aside)
 
 
 class Summary:
@@ -39,10 +45,11 @@ class Summary:
     def __init__(self, config: pytest.Config, settings: Settings) -> None:
         self._config, self._settings = config, settings
         self._worker: dict[str, Any] | None = getattr(config, "workerinput", None)
-        self._baseline = baseline.Baseline() if self._worker else _read_baseline(settings)
-        self.known = frozenset(
-            self._worker.get(REPORT_KEY, ()) if self._worker else self._baseline.entries
-        )
+        if self._worker is None:
+            self.baseline = _read_baseline(settings)
+        else:  # a controller that no flag has woken sends none
+            sent = self._worker.get(REPORT_KEY)
+            self.baseline = baseline.decode(sent) if sent else baseline.Baseline()
         self.partial = False  # tests were deselected, or could not be collected
         self._refusal = ""
         self._results: list[Result] = []
@@ -59,7 +66,7 @@ class Summary:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput[REPORT_KEY] = sorted(self.known)
+        node.workerinput[REPORT_KEY] = baseline.encode(self.baseline)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -80,7 +87,8 @@ class Summary:
             self._unchecked[reason] += 1
         self._checked += reason == ""
         if "result" in data:
-            self._results.append(codec.decode(data["result"]))
+            result = codec.decode(data["result"])
+            self._results.append(replace(result, accepted=frozenset(data["accepted"])))
             if len(self._results) > _BATCH:
                 self._results = [merge_results(self._results)]
 
@@ -97,30 +105,21 @@ class Summary:
 
     def _conclude(self, session: pytest.Session, ended: bool) -> None:
         settings = self._settings
-        everything = merge_results(self._results)
         if not (settings.enabled or settings.outputs or self._checked or self._unchecked):
             return
-        result = everything if settings.update else split_known(everything, self.known)
-        name = {
-            f.fingerprint: f._tests[0].partition("[")[0].split("::")[-1] for f in result.findings
-        }
-        charts = folder.write_charts(
-            [f for f in result.findings if f._detail.nodes], settings.folder, name
-        )
-        lines = [text.listing(result, charts), "", self._counts()]
-        writes = [
+        everything = replace(merge_results(self._results), by_cut=True)
+        known = {key for entry in self.baseline.entries.values() for key in entry.keys}
+        result = everything if settings.update else split_known(everything, known)
+        footer = ["", self._counts()]
+        writes: list[tuple[Path, Callable[[], None]]] = [
             (path, partial(formats.save, result, path, form)) for path, form in settings.outputs
         ]
         if settings.baseline and settings.enabled:
-            whole = ended and self._selects_all() and self._baseline.view == settings.view()
-            fresh = self._baseline.updated(
+            whole = ended and self._selects_all() and self.baseline.view == settings.view()
+            fresh = self.baseline.updated(
                 everything.findings, lambda t: whole and self._coverage.settles(t)
             )
-            if gone := [e for key, e in self._baseline.entries.items() if key not in fresh.entries]:
-                lines.append("In the baseline, and no longer seen:")
-                lines += [
-                    f"    [{e.fingerprint}] in {e.owner}: {', '.join(e.cuts[:3])}" for e in gone
-                ]
+            footer += self._gone(everything, fresh)
             if settings.update:
                 path, fresh = settings.baseline, replace(fresh, view=settings.view())
                 writes.append((path, partial(baseline.write, fresh, path)))
@@ -128,11 +127,33 @@ class Summary:
             try:
                 write()
             except OSError as error:
-                lines.append(f"ERROR: cannot write {path}: {error.strerror}")
+                footer.append(f"ERROR: cannot write {path}: {error.strerror}")
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
             else:
-                lines.append(f"Wrote {path}")
-        self._lines = lines
+                footer.append(f"Wrote {path}")
+        self._lines = [self._text(result, MAX_LINES - 1 - len(footer)), *footer]
+
+    def _text(self, result: Result, max_lines: int) -> str:
+        """Return the findings, with a chart for each one that is shown in full."""
+        drawn = [finding for finding in text.shown(result, max_lines) if finding._detail.nodes]
+        tests = {f.fingerprint: "".join(f._tests[:1]).partition("[")[0] for f in drawn}
+        names = {key: test.split("::")[-1] for key, test in tests.items()}
+        charts = folder.write_charts(drawn, self._settings.folder, names)
+        pages = [path for path, form in self._settings.outputs if form == ".html"]
+        rest = f"{pages[0]} has" if pages else "--cyclecheck-html=PATH writes a page that has"
+        return text.render(result, charts, max_lines=max_lines, rest=f"{rest} them all.")
+
+    def _gone(self, everything: Result, fresh: baseline.Baseline) -> list[str]:
+        """List the entries that no test meets any more, under any of their fingerprints."""
+        met = everything.accepted.union(*(finding._former for finding in everything.findings))
+        gone = [
+            f"    [{entry.fingerprint}] in {entry.owner}: {', '.join(entry.cuts[:3])}"
+            for key, entry in self.baseline.entries.items()
+            if key not in fresh.entries and met.isdisjoint(entry.keys)
+        ]
+        if len(gone) > _GONE_SHOWN:
+            gone[_GONE_SHOWN - 1 :] = [f"    and {len(gone) - _GONE_SHOWN + 1:,} more"]
+        return ["In the baseline, and no longer seen:", *gone] if gone else []
 
     def _selects_all(self) -> bool:
         """Say whether every test of the files that ran was meant to run."""

@@ -7,7 +7,7 @@ from importlib import resources
 
 from cyclecheck._model.findings import Detail, Finding, Result
 from cyclecheck._model.text import counted, size
-from cyclecheck._render import dot, engine, phrases, text
+from cyclecheck._render import cut_table, dot, engine, phrases, text
 
 _IN_NOTEBOOK = 5
 
@@ -34,7 +34,7 @@ def page(result: Result) -> str:
             f"<style>{style}</style>\n</head>\n<body>\n<header>\n<h1>cyclecheck</h1>",
             f'<p class="headline">{escape(phrases.headline(result))}</p>',
             *(f'<p class="note">{escape(note)}</p>' for note in notes if note),
-            f'</header>\n{_controls(result)}\n<main id="findings">',
+            f'</header>\n{_table(result)}{_controls(result)}\n<main id="findings">',
             *sections,
             f"</main>\n<footer>{escape(versions)}</footer>",
             f"<script>{script}</script>\n</body>\n</html>\n",
@@ -68,6 +68,26 @@ def _image(finding: Finding, svg: str) -> str:
     return f'<img class="chart" alt="{alt}" src="data:image/svg+xml;base64,{data}">'
 
 
+def _table(result: Result) -> str:
+    """Return the table of cuts. Each row links to its finding."""
+    if not (result.by_cut and result.findings):
+        return ""
+    rows = cut_table.cells(result.findings)
+
+    def cell(tag: str, heading: str, content: str) -> str:
+        style = ' class="number"' * (heading in cut_table.NUMBERS)
+        return f"<{tag}{style}>{content}</{tag}>"
+
+    lines = [f"<tr>{''.join(cell('th', heading, heading) for heading in rows[0])}</tr>"]
+    for number, (finding, row) in enumerate(zip(result.findings, rows, strict=True)):
+        if cut_table.starts_foreign(result.findings, number):
+            lines.append(f'<tr><th colspan="{len(row)}">{escape(cut_table.FOREIGN)}</th></tr>')
+        texts = {heading: escape(content) for heading, content in row.items()}
+        texts["Finding"] = f'<a href="#f{finding.fingerprint}">{texts["Finding"]}</a>'
+        lines.append(f"<tr>{''.join(cell('td', *pair) for pair in texts.items())}</tr>")
+    return '<table id="cuts" aria-label="The cuts">\n' + "\n".join(lines) + "\n</table>\n"
+
+
 def _controls(result: Result) -> str:
     if not result.findings:
         return ""
@@ -91,10 +111,14 @@ def _section(finding: Finding, chart: str, opened: bool) -> str:
         summary = f"<summary>{counted(len(finding._tests), 'test')}</summary>"
         tests = f'<details class="tests">{summary}<ul>{tests}</ul></details>'
     return (
-        f'<details class="finding" data-bytes="{finding.bytes}" data-count="{finding.count}" '
+        f'<details class="finding" id="f{finding.fingerprint}" '
+        f'data-foreign="{finding._foreign:d}" '
+        f'data-bytes="{finding.bytes}" data-count="{finding.count}" '
         f'data-owner="{escape(finding.owner)}"{" open" if opened else ""}>\n'
         f'<summary><span class="kind">{finding.kind}</span> '
-        f'<code class="cuts">{escape(phrases.cuts(finding))}</code> '
+        + f'<span class="kind">{escape(cut_table.FOREIGN.lower())}</span> '
+        * finding._foreign
+        + f'<code class="cuts">{escape(phrases.cuts(finding))}</code> '
         f'<span class="totals">{escape(phrases.title(finding))}</span></summary>\n'
         '<div class="body"><div class="words">'
         + (f'<pre tabindex="0">{escape(loops)}</pre>' if loops else "")

@@ -3,18 +3,27 @@
 import os
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from cyclecheck._model.findings import Edge, Finding, Result
 from cyclecheck._model.text import counted, printable, size
-from cyclecheck._render import phrases
+from cyclecheck._render import cut_table, phrases
 
 MAX_LINES = 60
 
 _WIDTH = 96
-_IN_FULL = 10
+_IN_FULL = 5  # below a table of cuts
 _PATH_LINES = 26  # for one finding's loops
 _BOLD, _RED, _PLAIN = "\x1b[1m", "\x1b[1;31m", "\x1b[0m"
+_SAVED = "A report saved as .txt or .html has them all."
+
+
+class _Layout(NamedTuple):
+    """The findings in the table of cuts, those explained in full, and those given a line each."""
+
+    table: Sequence[Finding]
+    full: Sequence[Finding]
+    brief: Sequence[Finding] = ()
 
 
 def render(
@@ -23,92 +32,71 @@ def render(
     *,
     max_lines: int | None = MAX_LINES,
     colour: bool = False,
+    rest: str = _SAVED,
 ) -> str:
-    """`charts` has, by fingerprint, the text of each finding's `Chart:` line."""
-    return _compose(
-        result, *_select(result, max_lines, charts is not None), charts, max_lines, colour
-    )
+    """Return the text of a result.
 
-
-def listing(result: Result, charts: Mapping[str, str]) -> str:
-    """Return every finding of a test run: the largest in full, and the rest in a few lines each."""
-    findings = list(result.findings)
-    text = _compose(
-        result, findings[:_IN_FULL], findings[_IN_FULL:], charts, MAX_LINES, False, True
-    )
-    digest = _digest(findings)
-    return "\n".join([text, "", "The cuts, by the code to change:", *digest]) if digest else text
-
-
-def _digest(findings: list[Finding]) -> list[str]:
-    """Subclasses have fingerprints of their own and one line to fix. Say so where that shortens."""
-    places: dict[str, list[Finding]] = {}
-    for finding in findings:
-        cut = next((e for path in finding._detail.paths for e in path if e.cut and e.site), None)
-        place = f"{cut.name}, set at {cut.site}" if cut else phrases.cuts(finding)
-        places.setdefault(place or finding.fingerprint, []).append(finding)
-    if len(places) == len(findings) or len(findings) <= _IN_FULL // 2:
-        return []
-    totals = sorted((-sum(f.bytes for f in group), place) for place, group in places.items())
-    return [
-        f"    {size(-total):>9}  {place} ({counted(len(places[place]), 'finding')})"
-        for total, place in totals
-    ]
-
-
-def _compose(
-    result: Result,
-    full: list[Finding],
-    brief: list[Finding],
-    charts: Mapping[str, str] | None,
-    max_lines: int | None,
-    colour: bool,
-    loops: bool = False,
-) -> str:
+    `charts` has, by fingerprint, the text of each finding's `Chart:` line. `rest` says where to
+    find what is left out.
+    """
+    table, full, brief = _lay_out(result, max_lines, charts is not None)
     lines = [_paint(f"cyclecheck: {phrases.headline(result)}", _BOLD, colour), *_notes(result)]
-    for finding in full:
+    lines += ["", *cut_table.lines(table)] if table else []
+    if table and (unlisted := result.findings[len(table) :]):
+        lines.append(f"... and {len(unlisted):,} more, {size(sum(f.bytes for f in unlisted))}")
+    for number, finding in enumerate(full):
+        lines += ["", f"{cut_table.FOREIGN}:"] * cut_table.starts_foreign(full, number)
         lines += ["", _paint(phrases.title(finding), _BOLD, colour), ""]
         chart = (charts or {}).get(finding.fingerprint, "")
         lines += body(finding, _PATH_LINES if max_lines else None, colour, chart)
-    lines += [""] if brief else []
+    others = result.findings[len(full) + len(brief) :]
+    lines += [""] if brief or (table and others) else []
     for finding in brief:
         lines.append(_one_line(finding))
-        lines += _in_brief(finding) if loops else []
         if charts and finding.fingerprint in charts:
             lines.append(f"    Chart: {charts[finding.fingerprint]}")
-    if rest := result.findings[len(full) + len(brief) :]:
-        lines.append(
-            f"Left out: {counted(len(rest), 'smaller finding')}, "
-            f"{size(sum(f.bytes for f in rest))}. A report saved as .txt or .html has them all."
-        )
+    if others and table:
+        lines.append(f"Not shown in full: {counted(len(others), 'finding')}. {rest}")
+    elif others:
+        total = size(sum(f.bytes for f in others))
+        lines.append(f"Left out: {counted(len(others), 'smaller finding')}, {total}. {rest}")
     if aside := phrases.set_aside(result):
         lines += ["", aside]
     return "\n".join(lines)
 
 
 def shown(result: Result, max_lines: int = MAX_LINES) -> list[Finding]:
-    """Return the findings that fit in the text when each has a `Chart:` line."""
-    full, brief = _select(result, max_lines, True)
-    return full + brief
+    """Return the findings that get a `Chart:` line in the text."""
+    _, full, brief = _lay_out(result, max_lines, True)
+    return [*full, *brief]
 
 
-def _select(
-    result: Result, max_lines: int | None, charts: bool
-) -> tuple[list[Finding], list[Finding]]:
-    """Return the findings to explain in full, and those that get a line each."""
+def _lay_out(result: Result, max_lines: int | None, charts: bool) -> _Layout:
     findings = result.findings
+    # A test run always opens with the table. Elsewhere one finding has no need of it.
+    tabled = result.by_cut and (len(findings) > 1 or any(f._tests for f in findings))
     if max_lines is None:
-        return list(findings), []
+        return _Layout(findings if tabled else (), findings)
     room = max_lines - 5 - len(_notes(result))
+
+    def cost(number: int) -> int:
+        heading = 2 * cut_table.starts_foreign(findings, number)
+        return heading + 3 + len(body(findings[number], _PATH_LINES)) + charts
+
+    if tabled:
+        room -= 4  # a gap, the headings, the heading of others' code, and the count of the rest
+        rows = min(len(findings), max(min(room * 4 // 7, room - cost(0)), 1))
+        room -= rows
     full = 0
-    for finding in findings:
-        cost = 3 + len(body(finding, _PATH_LINES)) + charts
-        reserve = min(len(findings) - full - 1, 4) * (1 + charts)
-        if full and cost + reserve > room:
+    while full < (min(len(findings), _IN_FULL) if tabled else len(findings)):
+        reserve = 0 if tabled else min(len(findings) - full - 1, 4) * (1 + charts)
+        if full and cost(full) + reserve > room:
             break
-        room -= cost
+        room -= cost(full)
         full += 1
-    return list(findings[:full]), list(findings[full : full + max(room, 0) // (1 + charts)])
+    if tabled:
+        return _Layout(findings[: rows + max(room, 0)], findings[:full])
+    return _Layout((), findings[:full], findings[full : full + max(room, 0) // (1 + charts)])
 
 
 def _notes(result: Result) -> list[str]:
@@ -117,15 +105,6 @@ def _notes(result: Result) -> list[str]:
 
 def _one_line(finding: Finding) -> str:
     return phrases.title(finding) + (f"; cut {phrases.cuts(finding)}" if finding.cuts else "")
-
-
-def _in_brief(finding: Finding) -> list[str]:
-    detail = finding._detail
-    lines = [f"    Path:  {detail.expression}"] if detail.expression else []
-    for path in [] if lines else detail.paths[:1]:
-        steps = (f"{phrases.edge_name(edge)} -> {detail.nodes[edge.target]}" for edge in path)
-        lines.append(f"    Loop:  {detail.nodes[path[0].source]} {' '.join(steps)}")
-    return [*lines, f"    Tests: {phrases.tests(finding)}"]
 
 
 def body(

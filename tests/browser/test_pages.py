@@ -84,6 +84,22 @@ def test_each_finding_has_its_chart_loop_and_tests_in_light_and_dark(page, tmp_p
     assert backgrounds == ["rgb(255, 255, 255)", "rgb(13, 17, 23)"]
 
 
+def test_the_table_of_cuts_comes_first_and_opens_a_finding(page, tmp_path):
+    visit(page, Report.load(ROOT / "tests/samples/report-v2.json"), tmp_path)
+    rows = page.locator("#cuts tr").all_inner_texts()
+    assert [row.split()[0] for row in rows] == [
+        "Finding",
+        "[3ba734cc]",
+        "[5a17c3e9]",
+        "In",
+        "[c41d7e02]",
+    ]
+    page.click("#expand", click_count=2)
+    page.select_option("#owner", "shop")
+    page.click("#cuts >> text=c41d7e02")
+    assert "argparse.py:1780" in page.locator(".finding[open]:visible pre").inner_text()
+
+
 def test_a_report_without_findings(page, tmp_path):
     visit(page, Report(), tmp_path)
     assert "no findings" in page.inner_text("header")

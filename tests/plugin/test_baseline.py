@@ -10,6 +10,7 @@ from tests.support import ROOT
 USE = "--cyclecheck-baseline=known.json"
 UPDATE = (USE, "--cyclecheck-update-baseline")
 SAMPLE = ROOT / "tests/samples/baseline-v1.json"
+NEWEST = ROOT / "tests/samples/baseline-v2.json"
 JOB = "import mylib\ndef test_job(): mylib.Job()\n"
 PAIR = "import mylib\ndef test_pair(): mylib.Pair()\ndef test_clean(): pass\n"
 
@@ -29,7 +30,18 @@ def entries(suite):
 def test_updating_creates_it_and_passes(suite):
     suite.tests(test_a=JOB, test_b=PAIR)
     suite.run(*UPDATE).assert_outcomes(passed=3)
-    assert (suite.path / "known.json").read_text() == SAMPLE.read_text()
+    assert (suite.path / "known.json").read_text() == NEWEST.read_text()
+
+
+def test_an_update_migrates_the_entries_whose_tests_ran(known):
+    known.run(*UPDATE, "test_a.py")
+    schemes = [
+        (e["cuts"], e.get("fingerprint_scheme")) for e in known.read("known.json")["findings"]
+    ]
+    assert sorted(schemes) == [(["Job.me"], None), (["Pair.left"], 1)]
+    known.run(USE).assert_outcomes(passed=3)
+    assert "no longer seen" not in summary(known.run(*UPDATE))
+    assert (known.path / "known.json").read_text() == NEWEST.read_text()
 
 
 @pytest.mark.parametrize("workers", ["-n0", "-n2"])
@@ -92,7 +104,7 @@ def changed(**fields):
     [
         (lambda: None, [USE], "does not exist"),
         (lambda: SAMPLE.read_text()[:200], UPDATE, "truncated"),
-        (lambda: changed(version=2), UPDATE, "newer"),
+        (lambda: changed(version=3), UPDATE, "newer"),
         (lambda: changed(findings=[{}]), [USE], "findings[0].cuts is missing"),
     ],
 )

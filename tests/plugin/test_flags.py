@@ -123,6 +123,7 @@ def test_the_tensor_check_runs_each_test_once(suite):
     [
         (["--cyclecheck-checks=garbage,ghosts"], "*'ghosts'; the checks are garbage and tensors"),
         (["--cyclecheck", "--cyclecheck-scope=all"], "*must be new or heap*"),
+        (["--cyclecheck-min-bytes=much"], "*min-bytes must be a size such as*"),
         (["--cyclecheck-update-baseline"], "*needs --cyclecheck-baseline*"),
         (["--cyclecheck-package=no_such_lib"], "*cannot import 'no_such_lib'*"),
         (["--cyclecheck-package=no_such_lib", "-n2"], "*cannot import 'no_such_lib'*"),
@@ -208,37 +209,69 @@ def test_a_decorated_test_is_reported_once(suite):
         def test_its_own_options_count():
             mylib.Pair()
 
+        def test_plain():
+            mylib.Job()
+
         def test_block():
             with cyclecheck.assert_no_garbage_created():
                 mylib.Job()
         """
     )
     result = suite.run("--cyclecheck", "--cyclecheck-json=r.json")
-    result.assert_outcomes(passed=1, failed=2)
-    assert [(f["cuts"], f["count"]) for f in suite.read("r.json")["findings"]] == [(["Job.me"], 2)]
+    result.assert_outcomes(passed=1, failed=3)
+    assert [(f["cuts"], f["count"]) for f in suite.read("r.json")["findings"]] == [(["Job.me"], 3)]
 
 
 @pytest.mark.slow
-def test_a_long_list_has_every_fingerprint_and_the_lines_to_change(suite):
+def test_a_long_summary_opens_with_the_cuts_and_stays_within_80_lines(suite):
     suite.tests(
         test_a="""
-        import mylib, pytest
+        import argparse, mylib, pytest
         CLASSES = [type(f"Job{n}", (mylib.Job,), {}) for n in range(12)]
 
         @pytest.mark.parametrize("n", range(12))
-        def test_it(n):
-            CLASSES[n](1000 * n).other = None
+        def test_subclass(n):
+            CLASSES[n](100_000)
 
-        def test_two_loops():
-            job = CLASSES[0]()
-            job.again = job
+        def test_many():
+            for n in range(100):
+                setattr(pair := mylib.Pair(), f"loop{n}", pair)
+
+        def test_library():
+            argparse.ArgumentParser(description="x" * 10**7).add_argument("--flag")
         """
     )
-    text = summary(suite.run("--cyclecheck-report-only"))
-    assert text.count("Tests: ") == 13
-    assert text.index("Job11") < text.index("Job10")
-    assert "Loop:  test_a.Job1 .me -> test_a.Job1" in text
-    assert ".me, set at mylib.py:4 (12 findings)" in text
+    result = suite.run("--cyclecheck", "--cyclecheck-html=r.html")
+    lines = summary(result).splitlines()
+    assert len(lines) < 80
+    assert lines[2].split() == ["Finding", "Size", "Times", "Tests", "Cut", "Line"]
+    assert lines[3].split()[3:] == ["12", "12", "Job.me", "mylib.py:4"]
+    pytest.LineMatcher(lines).fnmatch_lines(["... and * more, *", "Not shown*r.html has them all."])
+    assert len(list((suite.path / ".cyclecheck").glob("*.svg"))) == summary(result).count("Chart:")
+    failure = result.stdout.str().partition(" test_many _")[2].partition(" test_library _")[0]
+    assert 20 < len(failure.splitlines()) < 80
+    table = (suite.path / "r.html").read_text().partition("</table>")[0]
+    assert table.index("Pair.loop99") < table.index("In others") < table.index("argparse.py:")
+
+
+def test_min_bytes(suite):
+    suite.tests(test_a=TESTS)
+    result = suite.run("--cyclecheck", "--cyclecheck-min-bytes=4kB")
+    result.assert_outcomes(passed=4, failed=1)
+    assert "3 from min_bytes=4.0 kB" in summary(result)
+
+
+@pytest.mark.parametrize("library", ["pytest", "pluggy"])
+@pytest.mark.slow
+def test_under_an_old_release_only_flags_and_markers_fail(suite, library):
+    suite.tests(
+        conftest=f"import {library}\n{library}.__version__ = '1.0.0'",
+        test_a="import pytest\ndef test_plain(): pass\n@pytest.mark.no_garbage\ndef test_it(): 0",
+    )
+    suite.run().assert_outcomes(passed=1, errors=1)
+    result = suite.run("--cyclecheck")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines([f"*needs {library} * or later, and this is 1.0.0*"])
 
 
 @pytest.mark.slow

@@ -61,12 +61,14 @@ def read_report(path):
     result = report._result
     renderings = [str(report), markdown.render(result), dot.result_source(result)]
     renderings += [html._section(finding, "", True) for finding in result.findings]
+    renderings.append(html._table(result))
     assert all(text.encode() for text in renderings)
 
 
 @pytest.mark.parametrize(("sample", "read"), [("report", read_report), ("baseline", baseline.read)])
+@pytest.mark.parametrize("version", [1, 2])
 @settings(
-    max_examples=300,
+    max_examples=150,
     derandomize=True,
     deadline=None,
     database=None,
@@ -74,9 +76,9 @@ def read_report(path):
 )
 @given(data=st.data())
 @pytest.mark.slow
-def test_only_our_own_errors_come_out(tmp_path, sample, read, data):
+def test_only_our_own_errors_come_out(tmp_path, sample, read, version, data):
     path = tmp_path / "mutated.json"
-    path.write_bytes(mutate((ROOT / f"tests/samples/{sample}-v1.json").read_bytes(), data))
+    path.write_bytes(mutate((ROOT / f"tests/samples/{sample}-v{version}.json").read_bytes(), data))
     try:
         read(path)
     except FormatError as error:

@@ -7,7 +7,8 @@ const [sort, owner, expand, shown] = ["sort", "owner", "expand", "shown"].map((i
 
 function arrange() {
   const key = sort.value;
-  list.append(...[...findings].sort((a, b) => b.dataset[key] - a.dataset[key]));
+  const order = (a, b) => a.dataset.foreign - b.dataset.foreign || b.dataset[key] - a.dataset[key];
+  list.append(...[...findings].sort(order));
   for (const finding of findings) {
     finding.hidden = owner.value !== "" && finding.dataset.owner !== owner.value;
   }
@@ -19,6 +20,13 @@ if (findings.length) {
   let expanded = false;
   sort.addEventListener("change", arrange);
   owner.addEventListener("change", arrange);
+  for (const link of document.querySelectorAll("#cuts a")) {
+    link.addEventListener("click", () => {
+      owner.value = "";
+      arrange();
+      document.getElementById(link.hash.slice(1)).open = true;
+    });
+  }
   expand.addEventListener("click", () => {
     expanded = !expanded;
     for (const finding of findings) finding.open = expanded;

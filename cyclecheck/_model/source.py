@@ -1,0 +1,70 @@
+"""What a function's code assigns, and on which lines, as plain data."""
+
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from types import CodeType
+from typing import NamedTuple
+
+
+class Value(Enum):
+    """What an assignment stores, as far as its code shows."""
+
+    UNKNOWN = auto()
+    MADE = auto()  # the result of a call or a display
+    CACHED = auto()  # the result of a cached_property
+    GIVEN = auto()  # a parameter of the function
+    SELF = auto()  # the method's own instance
+    CAUGHT = auto()  # the variable of an `except` clause, in a function that raises nothing later
+    PARAMETER = auto()  # of a variable: it is given by the caller
+
+
+class Store(NamedTuple):
+    """An assignment of something other than a constant."""
+
+    line: int
+    value: Value
+    receiver: str = ""  # for an attribute: the name before its dot
+
+
+@dataclass(slots=True)
+class Contents:
+    """What the instructions of a body do, by line."""
+
+    variables: dict[str, list[Store]] = field(default_factory=dict)
+    attributes: dict[str, list[Store]] = field(default_factory=dict)
+    mentions: dict[str, list[int]] = field(default_factory=dict)  # its globals and attributes
+    strings: dict[str, list[int]] = field(default_factory=dict)  # keywords, and strings like names
+    self_insertions: list[int] = field(default_factory=list)  # such as `a.append(a)`
+    insertions: list[int] = field(default_factory=list)  # such as `a[0] = b`
+    class_calls: list[int] = field(default_factory=list)  # such as `type(name, bases, members)`
+
+
+@dataclass(eq=False, slots=True)
+class Body:
+    """The code of one function, class body or module."""
+
+    module: str
+    qualname: str
+    file: str  # as shown
+    line: int
+    variables: tuple[str, ...]  # its own, the parameters first
+    parameters: int
+    names: tuple[str, ...]  # the globals and attributes that it reads or sets
+    code: "weakref.ref[CodeType]"
+    contents: Contents | None = None  # few are ever read; see `bytecode.read`
+
+    def at(self, line: int) -> str:
+        return f"{self.file}:{line}"
+
+
+def either(places: Iterable[str]) -> str:
+    """Join the lines that may have set a reference."""
+    distinct = list(dict.fromkeys(places))
+    if len(distinct) <= 2:
+        return " or ".join(distinct)
+    if len(distinct) > 5 or len({place.rpartition(":")[0] for place in distinct}) > 1:
+        return f"{distinct[0]} or elsewhere"
+    *middle, last = (place.rpartition(":")[2] for place in distinct[1:])
+    return f"{', '.join([distinct[0], *middle])} or {last}"

@@ -1,0 +1,54 @@
+"""The table of cuts, with which a report of one finding for each edit opens."""
+
+from collections.abc import Sequence
+
+from cyclecheck._model.findings import Finding
+from cyclecheck._model.text import printable, size
+from cyclecheck._render import phrases
+
+FOREIGN = "In others' code"
+NUMBERS = ("Size", "Times", "Tests")  # the columns that are set flush right
+
+_WIDEST_CUT = 44  # a longer one pushes its line to the right
+
+
+def cells(findings: Sequence[Finding]) -> list[dict[str, str]]:
+    """Return a row for each finding, by the headings of the columns."""
+    has_tests = any(finding._tests for finding in findings)
+    return [
+        {
+            "Finding": f"[{finding.fingerprint}]",
+            "Size": size(finding.bytes),
+            "Times": f"{finding.count:,}",
+            **({"Tests": f"{len(finding._tests):,}"} if has_tests else {}),
+            "Cut": phrases.cuts(finding) or f"({finding.kind})",
+            "Line": _line(finding),
+        }
+        for finding in findings
+    ]
+
+
+def _line(finding: Finding) -> str:
+    sites = (edge.site for path in finding._detail.paths for edge in path if edge.cut)
+    return next(sites, "")
+
+
+def lines(findings: Sequence[Finding]) -> list[str]:
+    rows = cells(findings)
+    if not rows:
+        return []
+    widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in rows[0]}
+    widths["Cut"] = min(widths["Cut"], _WIDEST_CUT)
+
+    def line(row: dict[str, str]) -> str:
+        padded = ((t.rjust if k in NUMBERS else t.ljust)(widths[k]) for k, t in row.items())
+        return printable("  ".join(padded).rstrip(), 300)
+
+    table = [line({key: key for key in widths})]
+    for number, row in enumerate(rows):
+        table += [f"{FOREIGN}:"] * starts_foreign(findings, number) + [line(row)]
+    return table
+
+
+def starts_foreign(findings: Sequence[Finding], number: int) -> bool:
+    return findings[number]._foreign and not (number and findings[number - 1]._foreign)
