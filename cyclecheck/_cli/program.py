@@ -12,6 +12,7 @@ from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader
 from types import FrameType, ModuleType
 
 from cyclecheck._cli.console import UsageError
+from cyclecheck._runtime.modules import remember_program
 
 # What `python -m` itself calls. The public run_module drops the module's globals when it raises,
 # which would turn every function in it into garbage.
@@ -65,7 +66,9 @@ def prepare(kind: str, words: Sequence[str]) -> Callable[[], object]:
         loader = SourceFileLoader("__main__", filename)
         vars(main).update(__file__=filename, __cached__=None, __loader__=loader)
         _enter(main, list(words), os.path.dirname(os.path.realpath(filename)))
-    return lambda: exec(compile(source, filename, "exec", dont_inherit=True), vars(main))
+    return lambda: exec(
+        remember_program(compile(source, filename, "exec", dont_inherit=True)), vars(main)
+    )
 
 
 def _enter(main: ModuleType, argv: list[str], first_on_path: str) -> None:

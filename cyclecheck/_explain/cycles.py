@@ -79,7 +79,10 @@ class Tally:
         small = len(shape.edges) <= _REMEMBERED
         explained = self._explained.get(shape) if small else None
         if explained is None:
-            self._edits = self._edits or Edits(self._rules.origin, self._rules.packages)
+            if self._edits is None:
+                self._edits = Edits(self._rules.origin, self._rules.packages)
+            else:
+                self._edits.look_again()
             explained = explain(shape, self._rules, self._edits)
             self._accepted |= explained.accepted
             if small and len(self._explained) < _REMEMBERED:

@@ -11,7 +11,7 @@ from functools import cached_property
 from cyclecheck._explain.cuts import Link, cut_name
 from cyclecheck._explain.fingerprints import digest
 from cyclecheck._explain.lines import Lines
-from cyclecheck._explain.surroundings import surroundings_of
+from cyclecheck._explain.surroundings import Surroundings, surroundings_of
 from cyclecheck._model.shapes import Assignment, Node, Origin, Reference, ReferenceKind, package
 from cyclecheck._model.source import Body, Value, either
 from cyclecheck._runtime.bytecode import read
@@ -55,12 +55,19 @@ class Edits:
     """The edits of one check."""
 
     def __init__(self, origin: Origin, packages: tuple[str, ...]) -> None:
-        self._origin = origin
-        is_test = origin.qualname.startswith("test") or ".test" in origin.qualname
-        surroundings = surroundings_of(origin.module, is_test, packages)
-        self.owners = surroundings.owners
-        self._lines = Lines(origin, surroundings)
+        self._origin, self._packages = origin, packages
+        self._lines = Lines(origin, self._surroundings())
+        self.owners = self._lines.around.owners
         self._known: dict[Link, Edit] = {}
+
+    def _surroundings(self) -> Surroundings:
+        module, qualname = self._origin.module, self._origin.qualname
+        return surroundings_of(module, ".test" in f".{qualname}", self._packages)
+
+    def look_again(self) -> None:
+        """Take in the modules that a long program has imported since its last cycle."""
+        if (surroundings := self._surroundings()) is not self._lines.around:
+            self._lines = Lines(self._origin, surroundings)
 
     def of(self, link: Link) -> Edit:
         if (edit := self._known.get(link)) is None:

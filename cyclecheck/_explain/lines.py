@@ -11,7 +11,7 @@ from cyclecheck._explain.surroundings import Candidate, Surroundings
 from cyclecheck._model.shapes import Assignment, Node, Origin
 from cyclecheck._model.source import Body, Store, Value, either
 from cyclecheck._runtime.bytecode import CLASS_MAKERS, read
-from cyclecheck._runtime.modules import Index
+from cyclecheck._runtime.modules import PROGRAM, Index
 
 _IN_CHECKED_CODE = 4  # the evidence that a line gains by being there
 _ONLY_IF_CALLED = -10
@@ -34,11 +34,11 @@ class Lines:
     """The searches of one check."""
 
     def __init__(self, origin: Origin, surroundings: Surroundings) -> None:
-        self._origin, self._around = origin, surroundings
+        self._origin, self.around = origin, surroundings
 
     @cached_property
     def _checked(self) -> Index:
-        return Index(self._origin.module, [self._origin.code] if self._origin.code else [])
+        return Index(self._origin.module, [self._origin.code] if self._origin.code else PROGRAM)
 
     @cached_property
     def checked(self) -> list[Body]:
@@ -47,7 +47,7 @@ class Lines:
 
     @cached_property
     def _called(self) -> dict[Body, None]:
-        return self._around.called_from(self.checked)
+        return self.around.called_from(self.checked)
 
     def last_resort(self) -> Assignment:
         if not self.checked:
@@ -81,7 +81,7 @@ class Lines:
 
         return bool(found.function) and not any(
             store.receiver != "self" and body.qualname != found.function
-            for _, body, store in self._around.search(name, (found.module,), 0, setters)
+            for _, body, store in self.around.search(name, (found.module,), 0, setters)
         )
 
     def construction(self, node: Node, field: str) -> Assignment | None:
@@ -102,7 +102,7 @@ class Lines:
             for body in index.where(lambda code: name in code.co_cellvars):
                 yield from _at(body, [body.line], len(body.qualname))
 
-        others = self._around.search(("cell", name), (inner.module,), 0, sharing)
+        others = self.around.search(("cell", name), (inner.module,), 0, sharing)
         around = [
             body
             for _, body, _ in (*sharing(self._checked), *others)
@@ -167,7 +167,7 @@ class Lines:
         homes = tuple(dict.fromkeys(filter(None, (*near, self._origin.module))))
         found = {(body, store): e + _IN_CHECKED_CODE for e, body, store in ask(self._checked)}
         for circle in range(circles):
-            for evidence, body, store in self._around.search(question, homes, circle, ask):
+            for evidence, body, store in self.around.search(question, homes, circle, ask):
                 if not self._is_another_test(body):
                     found.setdefault((body, store), evidence)
             if max(found.values(), default=0) > 0:
@@ -183,7 +183,7 @@ class Lines:
 
     def _is_another_test(self, body: Body) -> bool:
         function = _last(body.qualname.partition(".<locals>")[0])
-        if not (function.startswith("test") and self._around.owners.is_test(body.module)):
+        if not (function.startswith("test") and self.around.owners.is_test(body.module)):
             return False
         # A test may check a function that it defines, and that calls another of its functions.
         return function != _last(self._origin.qualname.partition(".<locals>")[0])

@@ -4,7 +4,7 @@ import pytest
 
 from cyclecheck import find_cycles
 from tests.explain.projects import by_cut, loaded, marked, site
-from tests.support import cuts
+from tests.support import cuts, python
 
 LINES = {
     "local kept in run": """
@@ -247,3 +247,13 @@ def test_the_fingerprints_of_cuts_are_the_same_on_every_interpreter():
         "5bdae885 8ff5ef5e c072ee98 8ff5ef5e d940dab4 5f1c7433 aff65448 "
         "85120597 6f263f6a 7195b916 293ef7f2 cae4647f 994abb17"
     )
+
+
+def test_a_script_has_a_table_of_cuts_with_the_lines_at_its_top_level(tmp_path):
+    script = "class Box: pass\nbox = Box()\nbox.first = box\nbox.second = box\ndel box\n"
+    (tmp_path / "script.py").write_text(script)
+    lines = python("-m", "cyclecheck", "run", "script.py", cwd=tmp_path).stderr.splitlines()
+    assert sorted(line.split()[-2:] for line in lines[3:5]) == [
+        ["Box.first", "script.py:3"],
+        ["Box.second", "script.py:4"],
+    ]

@@ -30,7 +30,7 @@ def test_the_sample_of_version_2_opens_whole(tmp_path):
     report = Report.load(NEWEST)
     assert [(f.kind, f._estimated, f._former, f._foreign) for f in report.findings] == [
         ("cycle", True, (), False),
-        ("retained", False, ("0badf00d",), False),
+        ("resource", False, ("0badf00d",), False),
         ("cycle", False, (), True),
     ]
     report.save(tmp_path / "again.json")
