@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cyclecheck._checks.no_garbage import assert_no_garbage_created, find_cycles
     from cyclecheck._checks.no_leak import assert_no_leak
     from cyclecheck._checks.no_new_objects import assert_no_new_objects
+    from cyclecheck._checks.no_new_resources import assert_no_new_resources
     from cyclecheck._checks.no_new_tensors import assert_no_new_tensors
     from cyclecheck._checks.show_backrefs import show_backrefs
     from cyclecheck._checks.why_alive import why_alive
@@ -28,6 +29,7 @@ __all__ = [
     "assert_no_garbage_created",
     "assert_no_leak",
     "assert_no_new_objects",
+    "assert_no_new_resources",
     "assert_no_new_tensors",
     "find_cycles",
     "get_memory_info",
@@ -45,6 +47,7 @@ _HOMES = {
     "_checks.no_garbage": ("assert_no_garbage_created", "find_cycles"),
     "_checks.no_leak": ("assert_no_leak",),
     "_checks.no_new_objects": ("assert_no_new_objects",),
+    "_checks.no_new_resources": ("assert_no_new_resources",),
     "_checks.memory_checker": ("MemoryChecker",),
     "_checks.no_new_tensors": ("assert_no_new_tensors",),
     "_memory.devices": ("get_memory_info", "get_memory_usage", "reset_memory_stats"),

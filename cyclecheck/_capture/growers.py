@@ -35,6 +35,8 @@ class Grower:
     per_entry: float = 1  # the references that one entry takes
     weak: bool = False  # what it gained are weak references to objects that leak elsewhere
     bare: bool = False  # it is hidden, and nothing near it says whose it is
+    nodes: tuple[int, ...] = ()  # of the holder and its entry, in the reading that named it
+    part_of: tuple[str, ...] | None = None  # the thread or the task to which those belong
     near: frozenset[int] = field(default_factory=frozenset)  # addresses that a hidden one leads to
 
 
@@ -166,7 +168,7 @@ class Growers:
 
     def _measure(self, survivors: Survivors, named: Named, holder: int, tail: list[int]) -> Grower:
         heap, graph = self._heap, self._graph
-        grower = Grower(survivors)
+        grower = Grower(survivors, nodes=(*tail, holder))
         if graph.layouts[graph.kinds[holder]] == BY_KEY:
             grower.per_entry = max(
                 graph.degree(holder) / max(dict.__len__(heap.object(holder)), 1), 2

@@ -18,6 +18,7 @@ from cyclecheck._capture.drift import Drifts
 from cyclecheck._capture.growers import Grower, Growers
 from cyclecheck._capture.heap import Heap, collect_fully
 from cyclecheck._capture.hidden import is_extension
+from cyclecheck._capture.resource_series import ResourceSeries, absorb
 from cyclecheck._capture.roots import CallerState
 from cyclecheck._explain.rules import Rules
 from cyclecheck._graph.growth import Growth, Tracks
@@ -45,6 +46,7 @@ class Series:
         collect: Collect garbage before a reading, and look for reference counts that drift.
             Without it a reading changes nothing, and garbage is merely left out.
         census: Is shown each reading, to count the objects by type.
+        descriptors: Count them too, as threads and tasks always are.
     """
 
     def __init__(
@@ -55,6 +57,7 @@ class Series:
         window: int | None = None,
         collect: bool = True,
         census: Census | None = None,
+        descriptors: bool = False,
     ) -> None:
         finish_our_imports()
         self.readings = 0
@@ -62,6 +65,7 @@ class Series:
         self._census = census
         self._rules, self._collects = rules, collect
         self._tracks, self._drifts = Tracks(misses, window), Drifts(misses)
+        self._resources = ResourceSeries(rules, descriptors, window)
         self._baseline: Baseline | None = None
         self._growth: list[Growth] = []
         self._growers: dict[int, Grower] = {}  # by key
@@ -109,8 +113,9 @@ class Series:
             self._tracks.add(change, loose)
             if self._collects:
                 self._drifts.add(heap, change, growers if name else None)
-            if name:
-                self._name(heap, change, growers, loose)
+        self._resources.add(heap, change)
+        if name and change is not None and growers is not None:
+            self._name(heap, change, growers, loose)
         if self._census is not None:
             self._census.add(heap, places, change, growers)
         self._baseline = Baseline.of(heap.graph, places)
@@ -122,6 +127,7 @@ class Series:
         places = change.places.find(growth.key for growth in due)
         hows = {place: growth.how for place, growth in zip(places, due, strict=True) if place >= 0}
         for place, grower in growers.holders(hows).items():
+            grower.part_of = self._resources.owner(grower.nodes)
             known[change.places.keys[place]] = grower
         self._growers = known
         gained = {address for growth in self._growth for address in growth.gained}
@@ -146,8 +152,11 @@ class Series:
         """Return the holders that grow, with those that are set aside. One cause is one entry."""
         pairs = [(self._growers[g.key], g) for g in self._growth if g.key in self._growers]
         found = [(grower, self._with_totals(grower, growth)) for grower, growth in pairs]
-        leaders = [pair for pair in found if not pair[0].weak] or found
+        resources = self._resources.growing(self._tracks.needed)
+        found = [pair for pair in found if not absorb(resources, pair[0].part_of, pair[1])]
+        leaders = [pair for pair in found if not pair[0].weak] or ([] if resources else found)
         visible = [survivors for _, survivors in leaders if not survivors.hidden]
+        visible += resources.values()
         extensions = {name for name, native in self._classes.values() if native}
         hiders = tuple(sorted({n for each in visible for n in each.gained if n in extensions}))[:3]
         hidden: list[tuple[set[int], Survivors]] = []

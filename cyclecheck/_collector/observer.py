@@ -90,14 +90,14 @@ class Observer:
         imported: list[object] = []
         with HOOK.lock:
             was_hooked = HOOK.install()
-            for obj, phase in reader.new_instances(self.phase, classes):
+            for obj, phase in reader.new_instances(max(self.phase, 1), classes):
                 (imported if phase % 2 and HOOK.imports(self, phase) else own).append(obj)
             self._conclude(was_hooked)
         return own, imported
 
     def new_ids(self) -> set[int]:
         """Return the ids of all tracked objects made since `start`."""
-        return set(reader.new_ids(self.phase))
+        return set(reader.new_ids(max(self.phase, 1)))
 
     def _conclude(self, was_hooked: bool) -> None:
         before, now = Status._make(self._status), Status.now()

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from cyclecheck._explain.fingerprints import digest, fingerprint
 from cyclecheck._explain.leak_cuts import holder_step
 from cyclecheck._explain.leaks import explain_leak
+from cyclecheck._explain.resources import names_to_ignore
 from cyclecheck._explain.rules import OTHER_PACKAGES, Rules
 from cyclecheck._model.findings import Detail, Finding, Result, merge_findings, without_small
 from cyclecheck._model.shapes import package
@@ -78,9 +79,12 @@ def _excuse(group: Survivors, finding: Finding, rules: Rules) -> str | None:
     end = group.route.end
     if group.set_aside:
         return group.set_aside
-    if reason := rules.ignoring(*finding._former, finding.owner, end.name, *end.bases):
+    names = names_to_ignore(group.resource) if group.resource else []
+    if reason := rules.ignoring(*finding._former, finding.owner, end.name, *end.bases, *names):
         return reason
-    if not rules.concerns([group.route.start.module, *(n.module for _, n in group.route.steps)]):
+    if not rules.concerns(
+        [*names, group.route.start.module, *(n.module for _, n in group.route.steps)]
+    ):
         return OTHER_PACKAGES
     if group.bound and group.when_full < SMALL_WHEN_FULL and not rules.strict:
         holder = finding.cuts[0] if finding.cuts else "a cache"
@@ -95,7 +99,7 @@ def _join_siblings(
     families: dict[object, list[tuple[Survivors, Finding]]] = {}
     for group, finding in pairs:
         family: object = finding.fingerprint
-        if not group.hidden and (steps := holder_step(group)):
+        if not (group.hidden or group.resource) and (steps := holder_step(group)):
             source, name, _ = group.route.hops()[steps[0]]
             kin = source.bases[-2:] if len(source.bases) > 2 or source.role == "class" else ()
             family = (name.key, name.site or (source.role, kin) if kin else source.key)

@@ -10,6 +10,7 @@ from cyclecheck._explain.cuts import cut_name
 from cyclecheck._explain.drawing import Drawing, Hop
 from cyclecheck._explain.fingerprints import digest, fingerprint
 from cyclecheck._explain.leak_cuts import Hops, cut_text, holder_step, named_step
+from cyclecheck._explain.resources import explain_resource
 from cyclecheck._model.findings import Detail, Finding, Kind
 from cyclecheck._model.shapes import Node, Origin, ReferenceKind, Route, package
 from cyclecheck._model.survivors import Survivors
@@ -23,6 +24,11 @@ _TENSOR_KINDS = 3
 def explain_leak(survivors: Survivors, origin: Origin, growth: bool = False) -> Finding:
     """With `growth`, the finding is of that kind, and marks the line that adds to the holder."""
     drawing = Drawing()
+    if survivors.resource is not None:
+        drawing.add(_numbered(survivors.route, 0), None)
+        way = expression(survivors.route) if drawing.paths else ""
+        holder = Detail(tuple(drawing.labels), tuple(drawing.paths), way)
+        return explain_resource(survivors, holder, origin)
     facts = _tensor_facts(survivors)
     kind: Kind = "hidden" if survivors.hidden else "retained"
     cuts: tuple[str, ...] = ()

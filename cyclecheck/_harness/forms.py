@@ -2,14 +2,16 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+import sys
+import time
+from collections.abc import Callable, Generator
 from contextlib import closing
 from types import FunctionType, TracebackType
 from typing import Any, TypeVar, cast
 
 from cyclecheck._harness.options import wrong_type
 from cyclecheck._harness.run import Check, Run, Script, caller, conclude, origin_of, origin_of_frame
-from cyclecheck._runtime.frames import GENERATORS
+from cyclecheck._runtime.frames import GENERATORS, running_loop
 from cyclecheck._runtime.introspect import class_name, is_a, mro, namespace
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -31,6 +33,34 @@ class Decorator:
         return cast("F", decorate(func, self._check))
 
     def __enter__(self) -> None:
+        self._begin(can_await=False)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        __tracebackhide__ = True
+        with closing(self._pauses(failed=kind is not None)) as pauses:
+            for seconds in pauses:
+                time.sleep(seconds)
+
+    async def __aenter__(self) -> None:
+        self._begin(can_await=running_loop() is not None)
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        __tracebackhide__ = True
+        with closing(self._pauses(failed=kind is not None)) as pauses:
+            for seconds in pauses:
+                await _sleep(seconds)
+
+    def _begin(self, can_await: bool) -> None:
         check = self._check
         if check.repeats:
             raise TypeError(
@@ -38,7 +68,7 @@ class Decorator:
                 "decorate a function instead"
             )
         frame = caller()
-        run = Run(origin_of_frame(frame), frame=frame)
+        run = Run(origin_of_frame(frame), frame=frame, can_await=can_await)
         script = check.script(run)
         self._blocks.append((run, script))
         try:
@@ -48,12 +78,8 @@ class Decorator:
             script.close()
             raise
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def _pauses(self, failed: bool) -> Generator[float, None, None]:
+        """Finish the caller's block, with the pauses that its check asks for."""
         __tracebackhide__ = True
         frame = caller()
         # One object may be entered by several threads or tasks; each leaves its own block.
@@ -62,13 +88,20 @@ class Decorator:
         self._blocks[:] = [entry for entry in self._blocks if entry[0] is not run]
         del frame, mine
         try:
-            if kind is None:
-                next(script, None)
+            for _ in () if failed else script:
+                yield run.pause or 0
         finally:
             script.close()
             run.frame = None
-        if kind is None:
+        if not failed:
             conclude(run, self._check)
+
+
+async def _sleep(seconds: float) -> None:
+    if running_loop() is None:  # some other library runs the coroutine
+        time.sleep(seconds)
+    else:
+        await sys.modules["asyncio"].sleep(seconds)
 
 
 def apply(func: F | None, check: Check) -> F | Decorator:
@@ -139,6 +172,9 @@ def wrap(
         run = Run(origin, func, args, kwargs, shares_threads=shares_threads)
         with closing(check.script(run)) as script:
             for _ in script:
+                if run.pause is not None:
+                    time.sleep(run.pause)
+                    continue
                 run.returned.clear()
                 run.returned.append(func(*args, **kwargs))
         if is_a(run.returned[0], GENERATORS):
@@ -149,8 +185,12 @@ def wrap(
     async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         run = Run(origin, func, args, kwargs, shares_threads=shares_threads)
+        run.can_await = running_loop() is not None
         with closing(check.script(run)) as script:
             for _ in script:
+                if run.pause is not None:
+                    await _sleep(run.pause)
+                    continue
                 run.returned.clear()
                 run.returned.append(await func(*args, **kwargs))
         finish(run, check)

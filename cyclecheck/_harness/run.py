@@ -40,6 +40,13 @@ class Run:
     result: Result = field(default_factory=Result)
     failed: bool = False
     doubts: list[str] = field(default_factory=list)
+    can_await: bool = False  # an event loop runs on while the check waits
+    pause: float | None = None  # set while the script yields to wait, and not to run the code
+
+    def wait(self, seconds: float) -> "Script":
+        self.pause = seconds
+        yield
+        self.pause = None
 
     def caller_state(self) -> CallerState:
         function = innermost(self.function)

@@ -175,5 +175,6 @@ def _finding(entry: Field) -> Finding:
         _estimated=entry.optional("estimated", Field.flag, False),
         _former=entry.optional("former", Field.fingerprints, ()),
         _aliases=entry.optional("aliases", Field.fingerprints, ()),
+        _resource=entry.optional("resource", Field.text, ""),
         _foreign=entry.optional("foreign", Field.flag, False),
     )

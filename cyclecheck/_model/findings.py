@@ -81,6 +81,7 @@ class Finding:
     # own fingerprint is that of its loop, the cut's comes first.
     _aliases: tuple[str, ...] = field(default=(), repr=False)
     _foreign: bool = field(default=False, repr=False)  # its cut is in others' code
+    _resource: str = field(default="", repr=False)  # of that kind: "threads", "tasks" and so on
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
+from cyclecheck._model.resources import Resource
 from cyclecheck._model.shapes import Route
 
 
@@ -31,6 +32,8 @@ class Survivors:
     hiders: tuple[str, ...] = ()  # the extension types that may hide the reference
     innocent: str = ""  # who has the reference, if it is not one that C code forgot
     drift: int = 0  # in all, of the reference count of the object at the end of `route`
+
+    resource: Resource | None = None  # they are threads or the like; `route` is their holder
 
     # For tensors.
     tensors: Counter[str] = field(default_factory=Counter)  # by shape, dtype and device

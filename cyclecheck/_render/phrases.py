@@ -6,10 +6,21 @@ from cyclecheck._model.findings import Edge, Finding, Payload, Result
 from cyclecheck._model.text import counted, size
 
 _NOT_SHOWN_BY_STRICT = ("ignore=", "min_bytes=", "other packages", "the baseline")
+_RESOURCES = {
+    "threads": ("thread", "threads", "running"),
+    "tasks": ("task", "tasks", "pending"),
+    "descriptors": ("descriptor", "descriptors", "open"),
+    "processes": ("child process", "child processes", "there"),
+}
 
 
 def _bytes(findings: Sequence[Finding]) -> str:
     return "about " * any(f._estimated for f in findings) + size(sum(f.bytes for f in findings))
+
+
+def _resources(kind: str, count: int) -> str:
+    one, several, state = _RESOURCES.get(kind, ("resource", "resources", "in use"))
+    return f"{count:,} {one if count == 1 else several} still {state}"
 
 
 def headline(result: Result) -> str:
@@ -21,7 +32,11 @@ def headline(result: Result) -> str:
             f"{counted(len(cycles), 'reference cycle')}, made {made}; "
             f"{_bytes(cycles)} wait for the collector"
         )
-    if leaks := [f for f in result.findings if f.kind != "cycle"]:
+    if resources := [f for f in result.findings if f.kind == "resource"]:
+        kinds = dict.fromkeys(f._resource for f in resources)
+        counts = [(kind, sum(f.count for f in resources if f._resource == kind)) for kind in kinds]
+        parts.append(", ".join(_resources(*pair) for pair in counts))
+    if leaks := [f for f in result.findings if f.kind not in ("cycle", "resource")]:
         total = sum(f.bytes for f in leaks)
         parts.append(f"{counted(len(leaks), 'leak')}; {size(total)} never freed")
     return "; ".join(parts) or "no findings"
@@ -35,6 +50,8 @@ def totals(finding: Finding) -> str:
     objects, held = counted(finding.objects, "object"), _bytes([finding])
     if finding.kind == "cycle":
         return f"{counted(finding.count, 'cycle')}, {objects}, {held}"
+    if finding.kind == "resource":
+        return _resources(finding._resource, finding.count) + f", {held}" * (finding.bytes > 10_000)
     if finding._detail.unit == "references":
         return "a reference count that drifts"
     if not finding.objects:

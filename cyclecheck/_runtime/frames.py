@@ -33,6 +33,12 @@ def is_ours(frame: FrameType) -> bool:
     return module_name(frame.f_globals).partition(".")[0] == "cyclecheck"
 
 
+def running_loop() -> object:
+    """Return the asyncio loop that is running in this thread, or None. It imports nothing."""
+    ask = reader.attributes(sys.modules.get("asyncio.events")).get("_get_running_loop")
+    return None if ask is None else ask()
+
+
 def _by_name(variables: Iterable[tuple[object, object]]) -> dict[str, Any]:
     """A namespace takes keys of any type, and hashing one could run its code."""
     pairs = enumerate(list(variables))

@@ -272,7 +272,23 @@ static PyObject *untrack_if_empty(PyObject *module, PyObject *dict)
     return Py_NewRef(Py_None);
 }
 
+static PyObject *dispatch(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+{
+    if (count != 3 || !PyDict_CheckExact(arguments[0]))
+        return PyErr_Format(PyExc_TypeError, "dispatch() takes a dict, a key and an argument");
+    PyObject *handler = PyDict_Contains(arguments[0], arguments[1]) > 0
+                            ? PyObject_GetItem(arguments[0], arguments[1]) : NULL;
+    if (!handler) { /* another thread may have emptied the table */
+        PyErr_Clear();
+        return Py_NewRef(Py_None);
+    }
+    PyObject *result = PyObject_CallFunctionObjArgs(handler, arguments[2], NULL);
+    Py_DECREF(handler);
+    return result;
+}
+
 PyMethodDef object_functions[] = {
+    {"dispatch", (PyCFunction)(void (*)(void))dispatch, METH_FASTCALL, NULL},
     {"attributes", attributes, METH_O, NULL},
     {"untrack_if_empty", untrack_if_empty, METH_O, NULL},
     {NULL, NULL, 0, NULL},

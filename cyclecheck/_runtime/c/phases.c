@@ -163,7 +163,7 @@ PyObject *phases_new_objects(int since, int is_collecting)
     if (!objects)
         return NULL;
     found = PyList_New(0);
-    for (Py_ssize_t i = 0; found && HAS_GENERATIONS && i < PyList_Size(objects); i++) {
+    for (Py_ssize_t i = 0; found && (HAS_GENERATIONS || !since) && i < PyList_Size(objects); i++) {
         PyObject *object = PyList_GetItem(objects, i);
         if (phase_of(object) >= since && object != canary && PyList_Append(found, object) < 0)
             Py_CLEAR(found);

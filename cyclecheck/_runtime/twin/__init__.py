@@ -21,7 +21,7 @@ from cyclecheck._runtime.twin.collector import (
 from cyclecheck._runtime.twin.garbage import add_neighbours, cycles, has_young_garbage, unreachable
 from cyclecheck._runtime.twin.graph import differing, dominators, match, places, spread
 from cyclecheck._runtime.twin.heap import read_heap
-from cyclecheck._runtime.twin.objects import attributes, untrack_if_empty
+from cyclecheck._runtime.twin.objects import attributes, dispatch, untrack_if_empty
 
 __all__ = [
     "add_neighbours",
@@ -29,6 +29,7 @@ __all__ = [
     "collect",
     "cycles",
     "differing",
+    "dispatch",
     "dominators",
     "free_named",
     "has_young_garbage",

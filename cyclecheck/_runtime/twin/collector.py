@@ -162,7 +162,10 @@ def hold_new(since: int, reach: Reach, /) -> bool:
 
 
 def new_ids(since: int, /) -> list[int]:
-    """Return the ids of the tracked objects of phase `since` or later; none without generations."""
+    """Return the ids of the tracked objects of phase `since` or later.
+
+    Without generations the phases are not known, so it is all objects for 0 and else none.
+    """
     return list(map(id, _State.phases.new_objects(since, bool(_State.collecting_thread))))
 
 

@@ -32,6 +32,12 @@ def untrack_if_empty(table: dict[Any, Any], /) -> None:
     """Keep an empty dictionary of our making out of the collector's count. Python cannot."""
 
 
+def dispatch(handlers: dict[str, Any], key: str, argument: object, /) -> None:
+    """Call the handler for `key`, if there is one. It serves as a cheap audit hook."""
+    if (handler := handlers.get(key)) is not None:
+        handler(argument)
+
+
 def referents(*objects: object) -> list[Any]:
     """Return `gc.get_referents`, for any objects.
 

@@ -50,7 +50,7 @@ class Phases:
     def new_objects(self, since: int, is_collecting: bool) -> list[object]:
         objects = self._youngest(expects_canary=not is_collecting)
         if FREE_THREADED:
-            return []
+            return [] if since else objects
         for older in range(1, OLDEST + 1):
             if self._promoted_in[older] >= since:
                 objects += gc.get_objects(older)

@@ -1,0 +1,156 @@
+"""The check for threads, tasks, descriptors and child processes that outlive the code."""
+
+import math
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, overload
+
+from cyclecheck._capture import descriptors, resources, starts, workers
+from cyclecheck._capture.heap import Heap, collect_fully
+from cyclecheck._collector.observer import Observer
+from cyclecheck._collector.resources import KINDS, NewResources, may_end
+from cyclecheck._explain.leak_results import leak_result
+from cyclecheck._explain.rules import FIRST_IMPORT
+from cyclecheck._harness import options
+from cyclecheck._harness.forms import Decorator, F, apply
+from cyclecheck._harness.options import Common, Ignore, OutputDir
+from cyclecheck._harness.run import Check, Run, Script
+from cyclecheck._model.findings import Result, merge_results
+from cyclecheck._model.resources import ResourceKind
+from cyclecheck._runtime.frames import running_loop
+
+NAME = "assert_no_new_resources"
+
+_LONGEST_PAUSE = 0.02  # seconds
+_NO_DESCRIPTORS = "this platform does not list a process's descriptors"
+
+
+def resource_check(
+    common: Common, *, kinds: Iterable[str] | None = None, grace: float = 0.5, warmup: int = 0
+) -> Check:
+    wanted, seconds, warmups = _kinds(kinds), _seconds(grace), options.number("warmup", warmup)
+    # A descriptor has no size to speak of, so the plugin's floor must not hide it.
+    common = replace(common, min_bytes=0)
+
+    def script(run: Run) -> Script:
+        for _ in range(warmups):
+            yield
+            run.returned.clear()
+        observer = Observer(None, shares_threads=run.shares_threads)
+        with closing(observer), starts.recording(run.origin.module):
+            new = NewResources(wanted, observer)
+            observer.start()
+            yield
+            deadline, pause = time.monotonic() + seconds, 0.0
+            live, imported = _outliving(new, run, common)
+            if live.keys() - {"threads"}:  # garbage may be all that keeps them
+                del live
+                collect_fully()
+                live, imported = _outliving(new, run, common)
+            while may_end(live, run.can_await) and (left := deadline - time.monotonic()) > 0:
+                del live
+                yield from run.wait(min(pause, left))
+                pause = min(2 * pause or 0.0005, _LONGEST_PAUSE)
+                live, imported = _outliving(new, run, common)
+            if live:
+                run.result = _explain(live, run, common)
+        if imported:
+            run.result = merge_results([run.result, Result(set_aside={FIRST_IMPORT: imported})])
+        run.doubts += observer.doubts
+        if "descriptors" in wanted and not descriptors.CAN_LIST_DESCRIPTORS:
+            run.doubts.append(_NO_DESCRIPTORS)
+        run.failed = bool(run.result.findings)
+
+    return Check(NAME, script, common, "warmup" if warmups else "")
+
+
+def _outliving(
+    new: NewResources, run: Run, common: Common
+) -> tuple[dict[ResourceKind, list[Any]], int]:
+    live, imported = new.live(with_imported=common.strict)
+    if not run.can_await and (loop := running_loop()) is not None:
+        # A plain `with` block cannot let the loop run, which is all that a cancelled task needs.
+        tasks = live.pop("tasks", ())
+        if rest := [
+            t for t in tasks if workers.loop_of(t) is not loop or not workers.is_being_cancelled(t)
+        ]:
+            live["tasks"] = rest
+    return live, imported
+
+
+def _explain(live: resources.Live, run: Run, common: Common) -> Result:
+    rules = common.rules(run.origin)
+    with Heap(run.caller_state(), [live]) as heap:
+        groups = list(resources.grouped(heap, live).values())
+        found = resources.with_holders(heap, groups, rules)
+    return leak_result(found, rules)
+
+
+def _kinds(kinds: object) -> tuple[ResourceKind, ...]:
+    names = KINDS if kinds is None else options.several("kinds", kinds)
+    for name in names or [None]:
+        if not isinstance(name, str) or name not in KINDS:
+            problem = f"kinds has {name!r}" if names else "kinds is empty"
+            raise ValueError(f"{problem}; the kinds are {', '.join(KINDS)}")
+    return tuple(kind for kind in KINDS if kind in names)
+
+
+def _seconds(grace: object) -> float:
+    if isinstance(grace, bool) or not isinstance(grace, (int, float)):
+        raise options.wrong_type("grace", "a number of seconds", grace)
+    if not 0 <= grace < math.inf:
+        raise ValueError(f"grace must be finite and not negative, not {grace}")
+    return grace
+
+
+@overload
+def assert_no_new_resources(
+    func: F,
+    *,
+    kinds: Iterable[str] | None = ...,
+    grace: float = ...,
+    warmup: int = ...,
+    ignore: Ignore = ...,
+    strict: bool = ...,
+    trace: bool = ...,
+    output_dir: OutputDir = ...,
+) -> F: ...
+@overload
+def assert_no_new_resources(
+    func: None = None,
+    *,
+    kinds: Iterable[str] | None = ...,
+    grace: float = ...,
+    warmup: int = ...,
+    ignore: Ignore = ...,
+    strict: bool = ...,
+    trace: bool = ...,
+    output_dir: OutputDir = ...,
+) -> Decorator: ...
+def assert_no_new_resources(
+    func: Any = None,
+    *,
+    kinds: Iterable[str] | None = None,
+    grace: float = 0.5,
+    warmup: int = 0,
+    ignore: Ignore = (),
+    strict: bool = False,
+    trace: bool = False,
+    output_dir: OutputDir = None,
+) -> Any:
+    """Raise :class:`LeakError` if threads, tasks, descriptors or processes outlive the code.
+
+    It has the forms of :func:`assert_no_garbage_created`, and the options not listed here.
+
+    Args:
+        kinds: Out of ``"threads"``, ``"tasks"`` (asyncio's), ``"descriptors"`` and
+            ``"processes"``. None means all.
+        grace: The most seconds to wait for them to end. In a coroutine, use ``async with``, so
+            that the loop can run meanwhile.
+        ignore: Also takes the function that a thread or a task runs, or its module.
+        trace: Changes nothing: where a resource was started is always given.
+    """
+    common = options.common(ignore, strict, trace, output_dir)
+    return apply(func, resource_check(common, kinds=kinds, grace=grace, warmup=warmup))
