@@ -99,7 +99,9 @@ def with_holders(heap: Heap, groups: list[Group], rules: Rules) -> list[Survivor
         survivors.bytes = sum(map(heap.graph.sizes.__getitem__, own))
         survivors.set_aside = routes.reason(survivors.route.hops())
         if group.nodes and not resource.start.where:
-            resource = resource._replace(start=resource.start._replace(where=allocation_site(heap.object(group.nodes[-1]))))
+            resource = resource._replace(
+                start=resource.start._replace(where=allocation_site(heap.object(group.nodes[-1])))
+            )
         found.append(replace(survivors, resource=resource))
     return found
 

@@ -18,7 +18,7 @@ from typing import Any
 from cyclecheck._model.resources import Start
 from cyclecheck._model.shapes import package
 from cyclecheck._runtime.frames import running_locals
-from cyclecheck._runtime.introspect import instance_dict, location, module_name
+from cyclecheck._runtime.introspect import class_module, instance_dict, location, module_name
 from cyclecheck._runtime.reader import reader
 
 _REMEMBERED = 10_000
@@ -144,7 +144,7 @@ def _note_file(arguments: tuple[Any, ...]) -> None:
     with contextlib.suppress(OSError, ValueError, OverflowError):  # the call itself will say so
         if type(file := arguments[0]) is int:
             _note((file, os.fstat(file).st_ino))
-        elif type(file) in (str, bytes) or package(type(file).__module__) == "pathlib":
+        elif type(file) in (str, bytes) or package(class_module(type(file))) == "pathlib":
             _note(os.path.abspath(os.fsdecode(file)))
 
 

@@ -10,10 +10,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import cycles, leaks, tools
+from tests.benchmarks import cycles, leaks, resources, tools
 from tests.benchmarks.measure import child
 
-BENCHMARKS = {f.__name__: f for module in (cycles, leaks, tools) for f in module.BENCHMARKS}
+BENCHMARKS = {
+    f.__name__: f for module in (cycles, leaks, resources, tools) for f in module.BENCHMARKS
+}
 
 
 def main(names):

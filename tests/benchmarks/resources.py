@@ -11,7 +11,7 @@ def resource_check():
     import pyleak
 
     heap = [[] for _ in range(1_000_000)]
-    ours = cpu(assert_no_new_resources(int), 5, 200)
+    ours = cpu(assert_no_new_resources(lambda: None), 5, 200)
     yield Row("Passing resource check, 1M live containers", ours, goal="< 0.001")
 
     def theirs(body):
@@ -20,7 +20,12 @@ def resource_check():
 
     peer = "pyleak (no holder)"
     threads_only = assert_no_new_resources(kinds=["threads"], grace=0, output_dir=False)
-    yield Row("The same, threads alone", cpu(threads_only(int), 5, 200), peer, cpu(lambda: theirs(int), 5, 200))
+    yield Row(
+        "The same, threads alone",
+        cpu(threads_only(lambda: None), 5, 200),
+        peer,
+        cpu(lambda: theirs(int), 5, 200),
+    )
 
     def leak():
         threading.Thread(target=stop.wait).start()
