@@ -18,7 +18,10 @@ SIGNATURES = {
     "find_cycles": (
         "func, *, scope='heap', warmup=0, ignore=(), strict=False, trace=False, min_bytes=0"
     ),
-    "assert_no_new_resources": f"func=None, *, kinds=None, grace=0.5, warmup=0, {COMMON}",
+    "assert_no_new_resources": (
+        "func=None, *, kinds=None, grace=0.5, warmup=0, "
+        "ignore=(), strict=False, trace=False, output_dir=None"
+    ),
     "why_alive": "obj",
     "assert_freed": "*objects",
     "show_backrefs": "obj, path, *, max_depth=3",
