@@ -5,7 +5,7 @@ import importlib
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -22,6 +22,9 @@ from cyclecheck._pytest.flags import REPORT_KEY
 from cyclecheck._pytest.settings import Settings
 from cyclecheck._pytest.summary import Summary, split_known
 from cyclecheck._report import LeakError
+
+if TYPE_CHECKING:
+    from cyclecheck._pytest.growth import Growth
 
 _TENSORS = "assert_no_new_tensors"
 _BY_MARKER = {"no_garbage": no_garbage.NAME, "no_new_tensors": _TENSORS}
@@ -69,6 +72,7 @@ class Auditor:
         self._summary = summary
         self._running: _Audit | None = None
         self._done: _Audit | None = None
+        self._growth: Growth | None = None
         self._collected: list[str] = []
 
     @cached_property
@@ -88,7 +92,9 @@ class Auditor:
             "garbage": (no_garbage.NAME, {"scope": settings.scope}),
             "tensors": (_TENSORS, {"isolate": False}),
         }
-        wanted = [by_flag[check] for check in settings.checks if settings.enabled]
+        wanted = [
+            by_flag[check] for check in settings.checks if settings.enabled and check in by_flag
+        ]
         return {name: _make(name, self._common, **own) for name, own in wanted}
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -110,8 +116,24 @@ class Auditor:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logstart(self) -> None:
         # Between tests no fixture is alive, so the dead ones are freed before they grow old.
-        if self._settings.enabled:
+        if self._defaults:
             give_the_collector_its_turn()
+        if self._growth is not None:
+            self._growth.before_test()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
+        settings = self._settings
+        # An xdist controller has no tests of its own.
+        if not (settings.enabled and "growth" in settings.checks and session.items):
+            return (yield)
+        from cyclecheck._pytest import growth
+
+        self._growth = growth.Growth(settings.common, growth.tests_of_this_process(session))
+        try:
+            return (yield)
+        finally:
+            self._summary.add_growth(self._growth.result())
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:

@@ -44,12 +44,18 @@ class Baseline:
             updating=updating,
         )
 
-    def updated(self, findings: Iterable[Finding], settled: Callable[[str], bool]) -> "Baseline":
+    def updated(
+        self,
+        findings: Iterable[Finding],
+        settled: Callable[[str], bool],
+        growth_settled: bool = False,
+    ) -> "Baseline":
         """Add `findings`. An entry stays until every test that showed it is `settled`."""
         entries = {}
         for key, entry in self.entries.items():
             waiting = tuple(test for test in entry.tests if not settled(test))
-            if waiting or not entry.tests:
+            of_the_run = entry.kind != "cycle" and not entry.tests
+            if waiting or not (entry.tests or (of_the_run and growth_settled)):
                 entries[key] = replace(entry, tests=waiting)
         for finding in findings:
             key = finding.fingerprint

@@ -26,7 +26,7 @@ _VALUES = {
 }
 _LISTS = {
     "package": ("NAME", "count only findings that run through this package; repeatable"),
-    "checks": ("LIST", "garbage (the default), tensors, or both with a comma"),
+    "checks": ("LIST", "out of garbage (the default), tensors, resources and growth, with commas"),
     "ignore": ("PATTERN", "a fingerprint, owner, type or reference to set aside; repeatable"),
 }
 

@@ -12,7 +12,7 @@ from cyclecheck._model.text import parse_size
 from cyclecheck._pytest import flags
 from cyclecheck._render.folder import default_folder
 
-CHECKS = ("garbage", "tensors")
+CHECKS = ("garbage", "tensors", "resources", "growth")
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ def read_settings(config: pytest.Config) -> Settings:
     checks, scope = names("checks") or ("garbage",), get("scope") or "new"
     for check in checks:
         if check not in CHECKS:
-            raise _wrong("checks", f"has {check!r}; the checks are {' and '.join(CHECKS)}")
+            raise _wrong("checks", f"has {check!r}; the checks are {', '.join(CHECKS)}")
     if scope not in ("new", "heap"):
         raise _wrong("scope", f"must be new or heap, not {scope!r}")
     if get("update-baseline") and not get("baseline"):

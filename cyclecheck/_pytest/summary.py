@@ -53,6 +53,7 @@ class Summary:
         self.partial = False  # tests were deselected, or could not be collected
         self._refusal = ""
         self._results: list[Result] = []
+        self._growth: list[Result] = []  # one for each process
         self._coverage = Coverage(config.rootpath)
         self._checked = 0
         self._unchecked: Counter[str] = Counter()
@@ -64,13 +65,19 @@ class Summary:
             raise pytest.UsageError(reason)
         self._refusal = reason  # a worker that raises is taken for crashed
 
+    def add_growth(self, result: Result) -> None:
+        self._growth.append(result)
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput[REPORT_KEY] = baseline.encode(self.baseline)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        narrowed, refusal = getattr(node, "workeroutput", {}).get(REPORT_KEY, (True, ""))
+        narrowed, refusal, growth = getattr(node, "workeroutput", {}).get(
+            REPORT_KEY, (True, "", [])
+        )
+        self._growth += map(codec.decode, growth)
         self.partial |= narrowed
         self._refusal = self._refusal or refusal
 
@@ -95,7 +102,8 @@ class Summary:
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         if self._worker is not None:
-            self._config.workeroutput[REPORT_KEY] = (self.partial, self._refusal)  # type: ignore[attr-defined]
+            growth = list(map(codec.encode, self._growth))
+            self._config.workeroutput[REPORT_KEY] = (self.partial, self._refusal, growth)  # type: ignore[attr-defined]
         elif self._refusal:
             self._lines = [f"ERROR: {self._refusal}"]
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
@@ -107,17 +115,24 @@ class Summary:
         settings = self._settings
         if not (settings.enabled or settings.outputs or self._checked or self._unchecked):
             return
-        everything = replace(merge_results(self._results), by_cut=True)
+        everything = replace(merge_results(self._results + self._growth), by_cut=True)
         known = {key for entry in self.baseline.entries.values() for key in entry.keys}
         result = everything if settings.update else split_known(everything, known)
         footer = ["", self._counts()]
+        if settings.fails and any(split_known(each, known).findings for each in self._growth):
+            footer.append("FAILED: memory grew across the run, which no one test is blamed for")
+            session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
         writes: list[tuple[Path, Callable[[], None]]] = [
             (path, partial(formats.save, result, path, form)) for path, form in settings.outputs
         ]
         if settings.baseline and settings.enabled:
             whole = ended and self._selects_all() and self.baseline.view == settings.view()
+            # Only a run of the whole suite, which no argument narrows, speaks for growth.
+            measured = bool(self._growth) and not any(each.notes for each in self._growth)
             fresh = self.baseline.updated(
-                everything.findings, lambda t: whole and self._coverage.settles(t)
+                everything.findings,
+                lambda test: whole and self._coverage.settles(test),
+                growth_settled=whole and measured and not self._config.option.file_or_dir,
             )
             footer += self._gone(everything, fresh)
             if settings.update:
@@ -163,6 +178,8 @@ class Summary:
 
     def _counts(self) -> str:
         line = f"{counted(self._checked, 'test')} checked"
+        if self._settings.checks == ("growth",) and self._settings.enabled and not self._checked:
+            line = "Only growth was asked for, and no test was checked by itself"
         if self._unchecked:
             reasons = "; ".join(f"{n:,}: {reason}" for reason, n in sorted(self._unchecked.items()))
             line += f", {self._unchecked.total():,} unchecked ({reasons})"

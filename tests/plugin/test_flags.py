@@ -121,7 +121,7 @@ def test_the_tensor_check_runs_each_test_once(suite):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--cyclecheck-checks=garbage,ghosts"], "*'ghosts'; the checks are garbage and tensors"),
+        (["--cyclecheck-checks=garbage,ghosts"], "*'ghosts'; the checks are garbage, tensors, *"),
         (["--cyclecheck", "--cyclecheck-scope=all"], "*must be new or heap*"),
         (["--cyclecheck-min-bytes=much"], "*min-bytes must be a size such as*"),
         (["--cyclecheck-update-baseline"], "*needs --cyclecheck-baseline*"),

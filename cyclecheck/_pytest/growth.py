@@ -1,0 +1,71 @@
+"""Holders that grow across a whole run, from readings of the heap between its tests."""
+
+import sys
+from dataclasses import replace
+
+import pytest
+
+from cyclecheck._capture.roots import CallerState
+from cyclecheck._capture.series import Series, take_reading
+from cyclecheck._explain.leak_results import leak_result
+from cyclecheck._harness.options import Common
+from cyclecheck._model.findings import Result, doubt_notes
+from cyclecheck._model.shapes import Origin, Route, package
+from cyclecheck._model.text import counted
+
+_READINGS = 10  # each costs several full collections
+_FEWEST = 5  # with fewer, a cache that warms up looks like a leak
+_RUNNER = ("_pytest", "pytest", "pluggy", "xdist", "execnet", "cyclecheck")
+_RECORDS = "the test runner's records"
+
+
+class Growth:
+    """Call `before_test` for each test that this process runs."""
+
+    def __init__(self, common: Common, tests: int) -> None:
+        self._rules = common.rules(Origin("__main__"))
+        self._stride = max(tests // (_READINGS + 1), 1)
+        self._series = Series(self._rules, misses=2 if tests > 8 else 1)
+        self._started = 0
+        self._positions: list[int] = []
+
+    def before_test(self) -> None:
+        """Read the heap now and then. The first tests only warm up what all of them use."""
+        if self._started and not self._started % self._stride:
+            take_reading(self._series, CallerState())
+            self._positions.append(self._started)
+        self._started += 1
+
+    def result(self) -> Result:
+        series = self._series
+        series.close()
+        if series.readings < _FEWEST:
+            ran = counted(self._started, "test")
+            return Result(notes=(f"Growth was not checked: {ran} in one process are too few.",))
+        groups = series.growing()
+        for group in groups:
+            if not self._rules.strict and _is_the_runners(group.route):
+                group.set_aside = _RECORDS
+        result = leak_result(groups, self._rules, growth=True)
+        findings = [
+            replace(f, _detail=replace(f._detail, positions=tuple(self._positions)))
+            if len(f._detail.series) == len(self._positions)
+            else f
+            for f in result.findings
+        ]
+        return replace(result, findings=tuple(findings), notes=doubt_notes(series.doubts()))
+
+
+def _is_the_runners(route: Route) -> bool:
+    """Say whether the last code on a route, the standard library aside, is pytest or a plugin."""
+    holders = [route.start.module]
+    for reference, node in route.steps:
+        holders += ["a fixture"] * (reference.key == ".cached_result") + [node.module]
+    owners = [package(module) for module in holders[:-1] or holders if module]
+    last = next((name for name in reversed(owners) if name not in sys.stdlib_module_names), "")
+    return last in _RUNNER or last.startswith("pytest_")
+
+
+def tests_of_this_process(session: pytest.Session) -> int:
+    workers: int = getattr(session.config, "workerinput", {}).get("workercount", 1)
+    return len(session.items) // workers
