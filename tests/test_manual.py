@@ -27,7 +27,7 @@ def test_a_common_cycle_and_its_fix(name):
     assert cuts(find_cycles(example.faulty)) == [CUTS[name]]
     assert find_cycles(example.fixed, strict=True).ok
     page = (ROOT / "docs/cycles.md").read_text()
-    assert f"examples/cycles/{name}.py" in page
+    assert (draw.EXAMPLES / "cycles" / f"{name}.py").read_text() in page
     assert f"images/{name}.png" in page
 
 

@@ -27,10 +27,12 @@ if TYPE_CHECKING:
     from cyclecheck._pytest.growth import Growth
 
 _TENSORS = "assert_no_new_tensors"
+_RESOURCES = "assert_no_new_resources"
 _BY_MARKER = {"no_garbage": no_garbage.NAME, "no_new_tensors": _TENSORS}
 _OWN_OPTIONS = {
     no_garbage.NAME: ("max_objects", "scope", "isolate", "warmup"),
     _TENSORS: ("frameworks", "isolate", "warmup"),
+    _RESOURCES: (),
 }
 _COMMON_OPTIONS = ("ignore", "strict", "trace", "output_dir", "min_bytes")
 
@@ -38,9 +40,12 @@ _COMMON_OPTIONS = ("ignore", "strict", "trace", "output_dir", "min_bytes")
 def _make(name: str, common: options.Common, **own: Any) -> Check:
     if name == no_garbage.NAME:
         return no_garbage.garbage_check(common, **own)
-    from cyclecheck._checks.no_new_tensors import (
-        tensor_check,  # most runs never pay for importing it
-    )
+    # Most runs never pay for importing the others.
+    if name == _RESOURCES:
+        from cyclecheck._checks.no_new_resources import resource_check
+
+        return resource_check(common, **own)
+    from cyclecheck._checks.no_new_tensors import tensor_check
 
     return tensor_check(common, **own)
 
@@ -91,6 +96,7 @@ class Auditor:
         by_flag: dict[str, tuple[str, dict[str, Any]]] = {
             "garbage": (no_garbage.NAME, {"scope": settings.scope}),
             "tensors": (_TENSORS, {"isolate": False}),
+            "resources": (_RESOURCES, {}),
         }
         wanted = [
             by_flag[check] for check in settings.checks if settings.enabled and check in by_flag
@@ -116,7 +122,7 @@ class Auditor:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logstart(self) -> None:
         # Between tests no fixture is alive, so the dead ones are freed before they grow old.
-        if self._defaults:
+        if self._defaults.keys() - {_RESOURCES}:
             give_the_collector_its_turn()
         if self._growth is not None:
             self._growth.before_test()

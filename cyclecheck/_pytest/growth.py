@@ -11,11 +11,15 @@ from cyclecheck._explain.leak_results import leak_result
 from cyclecheck._harness.options import Common
 from cyclecheck._model.findings import Result, doubt_notes
 from cyclecheck._model.shapes import Origin, Route, package
+from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import counted
 
 _READINGS = 10  # each costs several full collections
 _FEWEST = 5  # with fewer, a cache that warms up looks like a leak
 _RUNNER = ("_pytest", "pytest", "pluggy", "xdist", "execnet", "cyclecheck")
+_CACHING = ("re", "linecache", "fnmatch", "_strptime", "encodings")
+_WARMING = "the standard library's caches"
+_PARTS = "hidden holders, which the named ones may explain"
 _RECORDS = "the test runner's records"
 
 
@@ -43,9 +47,8 @@ class Growth:
             ran = counted(self._started, "test")
             return Result(notes=(f"Growth was not checked: {ran} in one process are too few.",))
         groups = series.growing()
-        for group in groups:
-            if not self._rules.strict and _is_the_runners(group.route):
-                group.set_aside = _RECORDS
+        if not self._rules.strict:
+            _set_noise_aside(groups)
         result = leak_result(groups, self._rules, growth=True)
         findings = [
             replace(f, _detail=replace(f._detail, positions=tuple(self._positions)))
@@ -54,6 +57,26 @@ class Growth:
             for f in result.findings
         ]
         return replace(result, findings=tuple(findings), notes=doubt_notes(series.doubts()))
+
+
+def _set_noise_aside(groups: list[Survivors]) -> None:
+    for group in groups:
+        if _is_the_runners(group.route):
+            group.set_aside = _RECORDS
+        elif _is_the_interpreters(group.route):
+            group.set_aside = _WARMING
+    # A named holder's objects keep others through C fields that do not show. Mend it first.
+    if any(not (group.hidden or group.set_aside) for group in groups):
+        for group in groups:
+            group.set_aside = group.set_aside or _PARTS * group.hidden
+
+
+def _is_the_interpreters(route: Route) -> bool:
+    """Say whether a route stays in a cache that fills as the tests reach new code."""
+    first = "".join(reference.key for reference, _ in route.steps[:1])
+    if route.start.module == "sys":
+        return first in (".modules", ".path_importer_cache") and len(route.steps) <= 2
+    return route.start.role == "module" and route.start.module in _CACHING
 
 
 def _is_the_runners(route: Route) -> bool:

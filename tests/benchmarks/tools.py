@@ -12,15 +12,23 @@ from tests.benchmarks.measure import Row, child
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-p", "cyclecheck", "-p", "no:cacheprovider"]
 
 
-def unchecked_and_checked(*arguments, repeats=3):
+#: By requirement: the tests in its sdist, and what they need beside it. Flask's use a private name
+#: that pytest 9 dropped.
+SUITES = {
+    "click==8.5.1": ("tests", []),
+    "flask==3.1.3": ("tests", ["pytest==8.4.2", "asgiref", "python-dotenv"]),
+    "jinja2==3.1.6": ("tests", ["trio"]),
+    "networkx==3.6.1": ("networkx/classes", []),
+}
+
+
+def unchecked_and_checked(*arguments, repeats=3, path=(), **options):
     """Return (CPU time, output) of the cheapest run of each kind. The runs alternate."""
-    # Without Graphviz's time: charts go to a `dot` that draws nothing.
-    Path("dot").write_text("#!/bin/sh\n")
-    Path("dot").chmod(0o755)
-    env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PATH": os.getcwd()}
+    path = os.pathsep.join([*map(str, path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": path}
     runs = [
         [
-            child([*PYTEST, *arguments, *flags], env=env)
+            child([*PYTEST, *arguments, *flags], env=env, **options)
             for flags in ([], ["--cyclecheck-report-only"])
         ]
         for _ in range(repeats)
@@ -41,9 +49,20 @@ def small_tests():
     )
 
 
-def networkx_classes():
-    plain, checked = unchecked_and_checked("--pyargs", "networkx.classes")
-    yield Row("pytest --pyargs networkx.classes", checked[0], "unchecked", plain[0], "<= 1.5")
+def real_suites():
+    """Each library's own tests, from its sdist. The charts are drawn, and their time counts."""
+    pip = [sys.executable, "-m", "pip", "-q"]
+    for requirement, (tests, needs) in SUITES.items():
+        name, _, version = requirement.partition("==")
+        child([*pip, "download", "--no-deps", "--no-binary", name, requirement])
+        shutil.unpack_archive(f"{name}-{version}.tar.gz", filter="data")
+        source, installed = Path(f"{name}-{version}").absolute(), Path(name).absolute()
+        child([*pip, "install", "--target", installed, requirement, *needs])
+        # This test of Flask fails with newer releases of Werkzeug, checked or not.
+        arguments = [tests, "--deselect=tests/test_reqctx.py::test_bad_environ_raises_bad_request"]
+        plain, checked = unchecked_and_checked(*arguments, path=[installed], cwd=source)
+        title = f"pytest, the suite of {name} {version}" + f" ({tests})" * (tests != "tests")
+        yield Row(title, checked[0], "unchecked", plain[0], "<= 1.25")
 
 
 def starvation():
@@ -96,4 +115,4 @@ def large_page():
     yield Row("HTML report of 200 findings (wall time)", time.monotonic() - start, goal="< 10")
 
 
-BENCHMARKS = [small_tests, networkx_classes, starvation, start_up, large_page]
+BENCHMARKS = [small_tests, real_suites, starvation, start_up, large_page]

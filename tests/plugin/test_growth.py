@@ -15,7 +15,7 @@ def order():
     ORDERS.append(bytes(1000 + RUNS[0] % 2))
 """
 TESTS = """
-import logging, warnings, pytest, shop
+import logging, re, warnings, pytest, shop
 
 @pytest.fixture(scope="session")
 def basket():
@@ -25,6 +25,7 @@ def basket():
 def test_order(number, basket, tmp_path, record_property):
     shop.order()
     {more}
+    re.compile(f"pattern {{number}}")
     print("output")
     logging.error("a record")
     warnings.warn(f"a warning {{number}}")
@@ -62,3 +63,41 @@ def test_a_baseline_accepts_growth_until_it_is_mended(suite):
 def test_too_few_tests_are_no_silent_pass(suite):
     suite.tests(test_a="def test_it(): pass")
     assert "Growth was not checked: 1 test" in summary(suite.run(GROWTH))
+
+
+RESOURCES = """
+import asyncio, threading, pytest
+FILES, STOP = [], threading.Event()
+
+@pytest.fixture
+def opened():
+    with open(__file__) as file:
+        yield file
+
+def test_descriptor():
+    FILES.append(open(__file__))
+
+def test_thread():
+    threading.Thread(target=STOP.wait, daemon=True).start()
+
+@pytest.mark.asyncio
+async def test_task():
+    FILES.append(asyncio.create_task(asyncio.sleep(99)))
+
+def test_tidy(opened):
+    assert len(FILES) == 2
+    (thread := threading.Thread(target=opened.read)).start()
+    thread.join()
+"""
+
+
+@pytest.mark.slow
+def test_resources_fail_the_test_that_left_them(suite):
+    suite.tests(test_a=RESOURCES)
+    checks = "--cyclecheck-checks=resources,garbage"
+    suite.run(checks, "--cyclecheck-json=r.json", plugins=["asyncio"]).assert_outcomes(1, failed=3)
+    assert sorted((f["kind"], *f["tests"]) for f in suite.read("r.json")["findings"]) == [
+        ("resource", f"test_a.py::test_{name}") for name in ("descriptor", "task", "thread")
+    ]
+    suite.run(checks, *UPDATE, plugins=["asyncio"])
+    suite.run(checks, USE, plugins=["asyncio"]).assert_outcomes(passed=4)
