@@ -11,10 +11,11 @@ Hops = list[tuple[Node, Reference, Node]]
 _NAMESPACES = ("types.SimpleNamespace", "_thread._local")
 
 
-def named_step(hops: Hops, fields: bool = False) -> int | None:
+def named_step(hops: Hops, fields: bool = False, links: bool = False) -> int | None:
     """Return the place of the last reference that somebody's code names.
 
-    With `fields`, the public fields of extension types count too.
+    With `fields`, the public fields of extension types count too. With `links`, only a reference
+    that repeats is a link of a chain; scheme 1 took any between two objects of one class for one.
     """
     named = [
         n
@@ -23,6 +24,8 @@ def named_step(hops: Hops, fields: bool = False) -> int | None:
     ]
     # A leak of linked objects is held where the chain starts, not by its last link.
     while len(named) > 1 and hops[named[-1]][0].key == hops[named[-1]][2].key:
+        if links and hops[named[-1]][1].key not in (hops[n][1].key for n in named[:-1]):
+            break
         named.pop()
     return named[-1] if named else 0 if hops else None
 
@@ -34,7 +37,7 @@ def holder_step(survivors: Survivors) -> tuple[int, int] | None:
     """
     hops = survivors.route.hops()
     held = hops[: survivors.held_steps] or hops[:1]  # even the root is new if the code imported it
-    first = last = named_step(held, fields=survivors.keys > 1)
+    first = last = named_step(held, fields=survivors.keys > 1, links=True)
     if first is None or last is None:
         return None
     # A dictionary that the collector has only begun to track looks new, so one key may follow.

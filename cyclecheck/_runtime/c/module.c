@@ -8,6 +8,7 @@ PyMODINIT_FUNC PyInit__reader(void)
     PyMethodDef *tables[] = {
         graph_functions,
         heap_functions,
+        instance_functions,
         object_functions,
         deletion_functions,
         garbage_functions,

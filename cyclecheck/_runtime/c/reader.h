@@ -170,6 +170,7 @@ int prepare_objects(void);
 
 extern PyMethodDef object_functions[], deletion_functions[], garbage_functions[];
 extern PyMethodDef collector_functions[], heap_functions[], graph_functions[];
+extern PyMethodDef instance_functions[];
 int prepare_columns(void);
 int add_callback(PyObject *module);
 

@@ -21,6 +21,7 @@ from cyclecheck._runtime.twin.collector import (
 from cyclecheck._runtime.twin.garbage import add_neighbours, cycles, has_young_garbage, unreachable
 from cyclecheck._runtime.twin.graph import differing, dominators, match, places, spread
 from cyclecheck._runtime.twin.heap import read_heap
+from cyclecheck._runtime.twin.instances import find_instances
 from cyclecheck._runtime.twin.objects import attributes, dispatch, untrack_if_empty
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "differing",
     "dispatch",
     "dominators",
+    "find_instances",
     "free_named",
     "has_young_garbage",
     "hold_new",

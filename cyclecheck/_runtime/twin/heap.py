@@ -6,6 +6,7 @@ import sys
 from array import array
 from collections.abc import Callable
 from itertools import accumulate, chain
+from types import CodeType, FunctionType
 from typing import Any
 
 from cyclecheck._runtime.twin.objects import own_size, referents
@@ -15,6 +16,7 @@ Expert = Callable[[Any, int], tuple[int, list[object]]]
 
 _UNCOUNTED = 1 << 29
 _MANAGED_DICT, _HEAP_TYPE, _HAS_GC = 1 << 4, 1 << 9, 1 << 14
+_PLAIN = set(map(id, (str, int, float, bytes, tuple, list, dict, set, FunctionType, CodeType)))
 _WORD = struct.calcsize("P")
 _flags = type.__dict__["__flags__"].__get__
 
@@ -36,7 +38,13 @@ def read_heap(
 
     The C reader gives None in place of a tuple that another thread may still be filling.
     """
-    objects = _distinct(seeds + gc.get_objects())
+    # Listed first, or the walk would find its own records, which grow as it goes.
+    return _read(_distinct(seeds + gc.get_objects()), expert_for)
+
+
+def _read(
+    objects: list[Any], expert_for: Callable[[type], Expert | None]
+) -> tuple[list[Any], list[type], int, list[bytearray]]:
     listed = len(objects)
     numbers = {id(obj): number for number, obj in enumerate(objects)}
     edges: list[array[int]] = []
@@ -70,7 +78,9 @@ def read_heap(
         if id(cls) not in classes:
             classes[id(cls)] = (len(classes), cls, expert_for(cls))
         kind, _, expert = classes[id(cls)]
-        size = own_size(obj) + _bare_values(obj, len(edges[number]))
+        # Where the class's own __sizeof__ is the native one, skip the search for it.
+        size = sys.getsizeof(obj) if id(cls) in _PLAIN else own_size(obj)
+        size += _bare_values(obj, len(edges[number]))
         if expert is not None:
             size, more = expert(obj, size)
             for target in map(number_of, more):
@@ -95,9 +105,7 @@ def read_heap(
         array("i", chain.from_iterable(edges)),
         supplied,
     ]
-    found = objects.copy()
-    objects.clear()  # the functions above may be among them, and would close a cycle
-    return found, [cls for _, cls, _ in classes.values()], listed, list(map(bytearray, columns))
+    return objects, [cls for _, cls, _ in classes.values()], listed, list(map(bytearray, columns))
 
 
 def _distinct(objects: list[object]) -> list[Any]:
