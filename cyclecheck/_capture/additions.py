@@ -11,6 +11,8 @@ from itertools import groupby
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from cyclecheck._capture.roots import NOISY
+from cyclecheck._model.shapes import package
 from cyclecheck._runtime.introspect import (
     class_module,
     function_module,
@@ -36,14 +38,13 @@ def adding_lines(
 ) -> str:
     """Return where the attribute or variable `name` of `owner`, or its item `key`, is added to.
 
-    The owner's own code goes first, and then that of the `nearby` functions and modules.
+    The first of the `nearby` functions and modules goes first, then the program's `running` code,
+    the owner's own, and the others.
     """
-    running = [(code, module) for code, module in running if not module.startswith("cyclecheck.")]
-    own = [pair for pair in running if pair[0] is owner] or list(_code_of(owner))
-    if is_a(owner, ModuleType):
-        own += [pair for pair in running if pair[1] == module_name(instance_dict(owner))]
-    entry, *others = (list(_code_of(each)) for each in nearby)
-    for codes in (entry, own, *others):
+    others = {"cyclecheck", *sys.stdlib_module_names, *NOISY}
+    running = [(code, module) for code, module in running if package(module) not in others]
+    entry, *rest = nearby
+    for codes in (_code_of(entry), running, _code_of(owner), *map(_code_of, rest)):
         places = [
             location(part.co_filename, line, module)
             for code, module in codes

@@ -37,6 +37,7 @@ class Census:
         # answer. That must not happen between two readings.
         for argument in ([""], {"": 0}, Counter(""), map(str, ""), iter("")):
             Counter(argument)
+        repr([0])  # a thread's first repr() of a container gives it a list, too
 
     def add(
         self, heap: Heap, places: Places, change: Change | None, growers: Growers | None

@@ -74,6 +74,7 @@ class _Group:
     head: int
     heads: dict[int, None] = field(default_factory=dict)  # the suspects, in order
     survivors: Survivors | None = None
+    aliases: list[Survivors] = field(default_factory=list)  # the holder's other names for them
 
 
 class _Search:
@@ -93,11 +94,14 @@ class _Search:
             if group.rank == _RELEASED:
                 tree.plant(group.heads, phase.RELEASED)
             elif group.survivors is not None:
-                found.append(self._weigh(group.survivors, list(group.heads)))
+                found += [self._weigh(group.survivors, list(group.heads)), *group.aliases]
         for start in self._heap.unseen_loops(tree):
             survivors = describe_hidden(self._routes, tree, start, self._suspects)
             found.append(self._weigh(survivors, [start]))
         found = [each for each in found if each.count or each.older]
+        if any(each.operations and not each.hidden for each in found):
+            # What a graph saved is held from C++, and its bytes are counted with that graph.
+            found = [each for each in found if each.bytes or not (each.hidden and each.tensors)]
         return [each for each in found if not each.hidden or self._blame_keeper(each)]
 
     def _choose(self) -> tuple[list[_Group], list[_Group]]:
@@ -190,6 +194,8 @@ class _Search:
         survivors.set_aside = routes.objection(
             named, len(chain) - 1, Detour() if detour is None else detour
         )
+        for route in routes.other_names(named, steps - 1) if self._every and steps else ():
+            group.aliases.append(Survivors(route, count=1, held_steps=survivors.held_steps))
         if self._tensors and not survivors.set_aside:
             survivors.added_at = routes.adding_lines(named, survivors)
         return survivors

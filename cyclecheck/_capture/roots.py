@@ -232,6 +232,14 @@ def variable_node(variable: object) -> Node:
     return node
 
 
+def touch_frames() -> None:
+    """Leave the running frames as a reading would: with a frame object, and a dictionary in it."""
+    here = threading.get_ident()
+    for thread, frame in _running_frames():
+        if is_function_frame(frame):
+            running_locals(frame, other_thread=thread != here)
+
+
 def running_variables() -> list[object]:
     """Return the values of the variables of all running functions but ours."""
     here = threading.get_ident()

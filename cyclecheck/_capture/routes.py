@@ -89,13 +89,26 @@ class Routes:
         ends = [end + 1 for end in rest.ends]
         if start.role == "root" and root.phase != RELEASED:  # it stands for its one value
             return Named(Route(start, rest.route.steps), chain, ends)
-        shown = key if is_name(key, NAME_LIMIT) else "<key>"
-        name = (
-            reference(ReferenceKind.ATTRIBUTE, f".{shown}")
-            if start.role == "module"
-            else local(key)
-        )
+        name = _variable(start, key)
         return Named(Route(start, ((name, rest.route.start), *rest.route.steps)), chain, [1, *ends])
+
+    def other_names(self, named: Named, step: int) -> list[Route]:
+        """Return the routes that differ only in the attribute or variable that one step takes."""
+        source, target = named.source(step), self.heap.object(named.chain[named.ends[step]])
+        route, root = named.route, self.heap.roots.get(source)
+        if root is not None and root.held is not None and root.owner is not None:
+            pairs = list(dict.items(root.held))
+            names = [_variable(route.start, key) for key, value in pairs if value is target]
+        else:
+            found = self._namer.references(self.heap.object(source), {id(target)})
+            names = [name for name, _ in found if name.kind <= ReferenceKind.LOCAL]
+        before, (taken, node), after = (
+            route.steps[:step],
+            route.steps[step],
+            route.steps[step + 1 :],
+        )
+        others = [name for name in names if name.name != taken.name]
+        return [Route(route.start, (*before, (name, node), *after)) for name in others]
 
     def contents(self, head: int, wanted: Container[int]) -> list[int]:
         """Return the way on from a bare container to the first wanted object with a home."""
@@ -177,6 +190,12 @@ class Data:
     def __contains__(self, node: object) -> bool:
         heap = self._heap
         return type(node) is int and node not in heap.roots and not issubclass(heap.cls(node), type)
+
+
+def _variable(owner: Node, name: object) -> Reference:
+    if owner.role != "module":
+        return local(name)
+    return reference(ReferenceKind.ATTRIBUTE, f".{name if is_name(name, NAME_LIMIT) else '<key>'}")
 
 
 def _with_literal_key(name: Reference, source: Any) -> Reference:

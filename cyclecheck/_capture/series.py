@@ -19,7 +19,7 @@ from cyclecheck._capture.growers import Grower, Growers
 from cyclecheck._capture.heap import Heap, collect_fully
 from cyclecheck._capture.hidden import is_extension
 from cyclecheck._capture.resource_series import ResourceSeries, absorb
-from cyclecheck._capture.roots import CallerState
+from cyclecheck._capture.roots import CallerState, touch_frames
 from cyclecheck._explain.rules import Rules
 from cyclecheck._graph.growth import Growth, Tracks
 from cyclecheck._graph.paths import Tree
@@ -229,6 +229,7 @@ def take_reading(
             gauge.amend(1)
 
     series.settle()  # first, or garbage that holds native memory would look like a leak
+    touch_frames()
     for gauge in gauges:
         gauge.arrive()
     series.read(caller, name, collect)

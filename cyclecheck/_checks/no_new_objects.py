@@ -106,9 +106,7 @@ def _needs_a_line(group: Survivors) -> bool:
 def _told(result: Result, groups: list[Survivors], runs: int) -> Result:
     gained = sum((group.gained for group in groups if not group.set_aside), Counter[str]())
     if not gained:
-        return with_notes(
-            result, f"This grew with each of {runs:,} runs, though it gained no new object."
-        )
+        return with_notes(result, f"This happened in each of {runs:,} runs.")
     note = f"The following objects were newly created in {runs:,} runs: {types_text(gained)}"
     return with_notes(result, note)
 

@@ -2,16 +2,23 @@
 
 import ctypes
 import functools
+import gc
 import itertools
 import os
 import sys
 import threading
 import time
+import tracemalloc
 import warnings
 from array import array
 
 import cyclecheck
-from tests.benchmarks.measure import Item, Row, child, cpu, failing
+from cyclecheck._capture.heap import Heap
+from cyclecheck._capture.roots import CallerState
+from cyclecheck._capture.tracing import tracing
+from cyclecheck._graph.dominators import dominators
+from cyclecheck._memory.native import trim
+from tests.benchmarks.measure import Item, Row, child, cpu, failing, peak_growth
 
 KEPT = []
 
@@ -76,6 +83,57 @@ def holders():
     yield Row("why_alive, 500 holders", *both(lambda: KEPT[0][0]), ">= 5")
 
 
+def readings():
+    def read():
+        with Heap(CallerState()) as heap:
+            dominators(heap.graph, heap.whole_tree()[0].roots)
+            return len(heap.graph)
+
+    def fill(objects):
+        gc.disable()
+        for number in range(len(KEPT), objects // 4):
+            KEPT.append(item := Item())
+            item.name, item.parts = str(number), [number + 1000]
+        gc.enable()
+        return cpu(gc.collect)
+
+    collection = fill(2_000_000)
+    trim()
+    peak = peak_growth(read) * 1e6 / read()
+    small = cpu(read)
+    yield Row("Read 2M objects, with dominators", small, "gc.collect()", collection, "<= 8")
+    yield Row("Its peak memory, for each object", peak, goal="< 100", unit="B")
+    fill(20_000_000)
+    yield Row("Read 20M objects", cpu(read, 2), "2M objects", small, "<= 12")
+
+
+def retained_sizes():
+    with tracing(frames=1):
+        KEPT[:] = [[{"name": str(n), "item": Item(), "raw": bytes(n % 99)} for n in range(50_000)]]
+        traced = tracemalloc.get_traced_memory()[0]
+    error = abs(cyclecheck.why_alive(KEPT[0]).findings[0].bytes / traced - 1) * 100
+    yield Row("A retained size's distance from tracemalloc's", error, goal="< 5", unit="%")
+
+
+def pyobjects():
+    tf = frameworks()
+    from tensorflow.python.framework import test_util
+
+    def test(_):
+        tf.constant(1.0) + 1
+
+    case = tf.test.TestCase()
+    theirs = cpu(
+        functools.partial(test_util.assert_no_new_pyobjects_executing_eagerly()(test), case), 2
+    )
+    ours = cpu(
+        functools.partial(cyclecheck.tf.assert_no_new_pyobjects_executing_eagerly(test), case), 2
+    )
+    yield Row(
+        "Passing assert_no_new_pyobjects_executing_eagerly", ours, "TensorFlow's", theirs, "<= 1.5"
+    )
+
+
 def snapshots():
     frameworks()
     from tensorflow.python.framework.memory_checker import MemoryChecker
@@ -92,18 +150,19 @@ def snapshots():
         quiet = min(times)
         leaking = cpu(lambda: (KEPT.append(Item()), checker.record_snapshot()))
     peer = "TensorFlow's MemoryChecker"
-    yield Row("A snapshot after no net change", quiet, peer, theirs, ">= 4")
-    yield Row("A snapshot after a change", leaking, peer, theirs, ">= 4")
-    yield Row("The first snapshot", first, peer, theirs, ">= 4")
-    from cyclecheck._memory.native import trim
+    yield Row("A snapshot after no net change", quiet, peer, theirs, "<= 1")
+    yield Row("A snapshot after a change", leaking, peer, theirs, "<= 1")
+    yield Row("The first snapshot", first, peer, theirs, "<= 1")
 
+
+def many_snapshots():
     trim()
     start = cyclecheck.get_memory_usage("host")
     with cyclecheck.MemoryChecker() as checker:
         for _ in range(1000):
             checker.record_snapshot()
-    trim()
-    held = (cyclecheck.get_memory_usage("host") - start) / 1e6
+        trim()
+        held = (cyclecheck.get_memory_usage("host") - start) / 1e6
     yield Row("Memory that 1,000 snapshots hold", held, goal="< 50", unit="MB")
 
 
@@ -169,4 +228,14 @@ def forward_and_backward():
     )
 
 
-BENCHMARKS = [tensors, holders, snapshots, loops, forward_and_backward]
+BENCHMARKS = [
+    readings,
+    retained_sizes,
+    tensors,
+    holders,
+    pyobjects,
+    snapshots,
+    many_snapshots,
+    loops,
+    forward_and_backward,
+]

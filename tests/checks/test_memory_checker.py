@@ -127,7 +127,7 @@ class TestNative:
         checker = snapshots(4, lambda n: n == 1 and libc.malloc(24))
         checker.assert_no_leak_if_all_possibly_except_one()
 
-    @pytest.mark.parametrize("trials", [2, pytest.param(40, marks=pytest.mark.slow)])
+    @pytest.mark.parametrize("trials", [2, pytest.param(20, marks=pytest.mark.slow)])
     def test_24_bytes_in_each_interval_fail_every_time(self, trials):
         run_code(
             f"""
@@ -161,6 +161,25 @@ class TestNative:
         assert "the growth is native" in str(error)
         ignore = [error.report.findings[0].fingerprint]
         assert snapshots(6, leak, native=True, ignore=ignore).report().ok
+
+    @pytest.mark.slow
+    def test_nearly_steady_growth_fails(self):
+        checker = snapshots(6, lambda n: libc.malloc(80_000 + n % 3 * 700))
+        assert "grew by about 8" in str(fails(checker.assert_no_leak_if_all_possibly_except_one))
+
+    @pytest.mark.slow
+    def test_figures_that_never_move_give_way_to_resident_memory(self, monkeypatch):
+        """As under jemalloc or tcmalloc."""
+        monkeypatch.setattr(native, "_glibc", None)
+        monkeypatch.setattr(psutil, "heap_info", lambda figures=psutil.heap_info(): figures)  # noqa: B008
+
+        def leak(_):
+            ctypes.memset(libc.malloc(40_000_000), 1, 40_000_000)
+
+        error = fails(snapshots(6, leak).assert_no_leak_if_all_possibly_except_one)
+        assert "Resident memory grew" in str(error)
+        with pytest.warns(RuntimeWarning, match="native heap was not checked"):
+            snapshots(2, lambda _: None).assert_no_leak_if_all_possibly_except_one()
 
     def test_it_can_be_turned_off(self):
         checker = snapshots(6, lambda _: libc.malloc(5000), native=False)

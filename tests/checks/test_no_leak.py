@@ -110,6 +110,19 @@ def test_when_time_runs_out_it_warns_with_the_rate_and_the_holder(monkeypatch):
         assert_no_leak(slow)
 
 
+def test_the_time_cap_holds_while_it_diagnoses(monkeypatch):
+    """Each call takes 20 seconds on a clock of our own."""
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+
+    def leak():
+        now[0] += 20
+        KEPT.append(b"x" * 4_000_000)
+
+    assert "would pass the time cap" in str(fails(assert_no_leak, leak, None, 5))
+    assert now[0] - 20 <= no_leak.TIME_CAP  # the warm-up comes first
+
+
 class Terminal(io.StringIO):
     def isatty(self):
         return True

@@ -35,6 +35,39 @@ def test_a_training_step(optimizer, zero_first):
     assert "detach()" in str(error)
 
 
+@pytest.mark.parametrize("detached", [False, True])
+def test_a_graph_that_grows_behind_a_running_total(detached):
+    weight, state = torch.ones(3, requires_grad=True), {"total": 0}
+
+    @assert_no_new_tensors(warmup=1, frameworks="torch")
+    def step():
+        loss = (weight * weight).sum()
+        loss.backward()
+        state["total"] += loss.detach() if detached else loss
+
+    if detached:
+        step()
+    else:
+        error = fails(step)
+        assert "['total']" in cuts(error.report)[0]
+        assert "Graph: 6 operations" in str(error)
+
+
+def test_a_slot_may_get_a_tensor_of_another_length():
+    state, lengths = {}, iter(range(100, 200))
+
+    @assert_no_new_tensors(warmup=1, frameworks="torch")
+    def step(leak):
+        state["last"] = torch.ones(next(lengths))
+        if leak:
+            HISTORY.append(torch.ones(next(lengths)))
+
+    step(False)
+    error = fails(step, True)
+    assert cuts(error.report) == [HOLDER]
+    assert "detach" not in str(error)
+
+
 CALLS = []
 
 

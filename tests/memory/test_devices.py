@@ -1,6 +1,7 @@
 import pytest
 
 from cyclecheck import get_memory_info, get_memory_usage, reset_memory_stats
+from cyclecheck._memory import process
 from tests.support import run_code
 
 
@@ -60,3 +61,10 @@ def test_the_shape_of_a_reading():
 def test_bad_devices(function, arguments, error, message):
     with pytest.raises(error, match=message):
         function(*arguments)
+
+
+def test_a_proc_without_a_high_water_mark(tmp_path, monkeypatch):
+    (tmp_path / "status").write_text("Name:\tpython\nVmRSS:\t 9000 kB\n")
+    monkeypatch.setattr(process, "_STATUS", tmp_path / "status")
+    info = get_memory_info("host")
+    assert info["peak"] >= info["current"] > 1_000_000

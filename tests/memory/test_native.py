@@ -31,3 +31,26 @@ def test_a_small_allocation_shows_in_a_heap_full_of_slightly_larger_holes(size):
         env=UNTRACED,
     )
     assert output.strip() == str([size + 8] * 4)
+
+
+@pytest.mark.skipif(not native.is_exact(), reason="needs glibc")
+def test_a_small_allocation_shows_with_the_deeper_cache_of_newer_glibc():
+    output = run_code(
+        """
+        import ctypes
+        from cyclecheck._memory import native
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+        for chunk in [libc.malloc(200) for _ in range(16)]:
+            libc.free(chunk)
+        steps = [0] * 5
+        for number in range(5):
+            before = native.heap_in_use()
+            for _ in range(10):
+                libc.malloc(200)
+            steps[number] = native.heap_in_use() - before
+        print(steps[1:])
+    """,
+        env={**UNTRACED, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=16"},
+    )
+    assert output.strip() == str([2080] * 4)

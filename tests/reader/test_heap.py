@@ -19,11 +19,13 @@ class Reading:
     def __init__(self, implementation, seeds, expert_for=lambda cls: None):
         with pytest.MonkeyPatch.context() as patch:  # pytest's own heap takes the twin seconds
             patch.setattr(gc, "get_objects", lambda: [seeds])
-            self.objects, self.classes, _, columns = implementation.read_heap(seeds, expert_for)
+            objects, self.classes, _, columns = implementation.read_heap(seeds, expert_for)
         self.kinds, self.addresses, self.sizes, self.stamps, self.outside, *rest = map(
             view, columns, "iqqiiiii"
         )
         self.starts, self.targets, self.supplied = rest
+        self.objects = {node: objects[node] for node in self.supplied}
+        objects.clear()
 
     def successors(self, node):
         return [self.addresses[n] for n in self.targets[self.starts[node] : self.starts[node + 1]]]
@@ -137,7 +139,8 @@ def test_the_checks_work_on_the_twin():
         try:
             cyclecheck.assert_no_new_objects(lambda: KEPT.append([]), output_dir=False)()
         except cyclecheck.LeakError as error:
-            assert [finding.cuts for finding in error.report.findings] == [("__main__.KEPT",)], error
+            cuts = [finding.cuts for finding in error.report.findings]
+        assert cuts == [("__main__.KEPT",)]
         assert "__main__.KEPT[4]" in str(cyclecheck.why_alive(KEPT[4]))
     """,
         env={"_CYCLECHECK_TWIN": "1"},

@@ -6,7 +6,7 @@ import xml.etree.ElementTree as ET
 import pytest
 
 from cyclecheck import Report, assert_no_garbage_created
-from cyclecheck._render import engine
+from cyclecheck._render import chart, engine
 from tests.render.hostile import NAMES, hostile_report
 from tests.support import Job, fails, job_report, make_cycle
 
@@ -138,3 +138,8 @@ def test_where_charts_go(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
     assert "Chart: .cyclecheck/make_cycle-" in str(fails(assert_no_garbage_created(make_cycle)))
     assert (tmp_path / ".cyclecheck/.gitignore").read_text() == "*\n"
+
+
+def test_a_shape_keeps_its_commas():
+    lines = chart._wrap("shape (1024, 256, 3), float32, on cuda:0")
+    assert lines == ("shape (1024, 256, 3)", "float32", "on cuda:0")

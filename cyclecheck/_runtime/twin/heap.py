@@ -36,7 +36,8 @@ def read_heap(
       lists each key before its value;
     - supplied: the source and the target of each reference that an expert added.
 
-    The C reader gives None in place of a tuple that another thread may still be filling.
+    The C reader gives None in place of a tuple that another thread may still be filling. The
+    collector does not track its list of objects, so clear that list when you are done.
     """
     # Listed first, or the walk would find its own records, which grow as it goes.
     return _read(_distinct(seeds + gc.get_objects()), expert_for)
