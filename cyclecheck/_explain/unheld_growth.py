@@ -14,6 +14,7 @@ from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import counted, size
 
 _SMALLEST_BLOCK = 16  # bytes
+_BIAS = 2  # blocks an interval that the interpreter's own caches and queues can add
 
 
 def pace(steps: Sequence[int], least: int) -> str:
@@ -38,7 +39,7 @@ def block_growth(
     """Return a finding if the blocks rise steadily, and by much more than `groups` explain."""
     blocks = sum(step for step in steps if step > 0)
     explained = sum(group.objects + group.count for group in groups)
-    if not is_steady(steps, least) or blocks <= 4 * explained:
+    if not is_steady(steps, least) or blocks <= 4 * explained + _BIAS * len(steps):
         return []
     text = f"Python's allocator has {counted(blocks, 'more block')} after {len(steps)} intervals"
     finding = unheld(

@@ -36,6 +36,10 @@ def _load_glibc() -> Any:
 
 
 _glibc = _load_glibc()
+_raw_malloc = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(
+    ("PyMem_RawMalloc", ctypes.pythonapi)
+)
+_raw_free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyMem_RawFree", ctypes.pythonapi))
 
 
 def is_exact() -> bool:
@@ -56,9 +60,9 @@ def _from_psutil() -> int | None:
     if not hasattr(psutil, "heap_info"):
         return None
     before = psutil.heap_info()
-    probe = bytes(1_000_000)
+    probe = _raw_malloc(1_000_000)
     moves = psutil.heap_info() != before
-    del probe
+    _raw_free(probe)
     return int(before.heap_used + before.mmap_used) if moves else None
 
 

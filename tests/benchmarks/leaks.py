@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 import tracemalloc
+import unittest
 import warnings
 from array import array
 
@@ -123,6 +124,7 @@ def pyobjects():
         tf.constant(1.0) + 1
 
     case = tf.test.TestCase()
+    case._outcome = unittest.case._Outcome(unittest.TestResult())  # as while a test runs
     theirs = cpu(
         functools.partial(test_util.assert_no_new_pyobjects_executing_eagerly()(test), case), 2
     )
