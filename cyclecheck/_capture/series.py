@@ -80,6 +80,8 @@ class Series:
         """Collect as much as has been enough so far. `read` does the rest if it was not."""
         if self._makes_old_garbage:
             collect_fully()
+        elif not self.readings:  # a process nearly always has some
+            gc.collect()
         else:
             gc.collect(1)
 
