@@ -138,9 +138,9 @@ class Series:
             if id(cls) in gained and id(cls) not in heap.experts.leftovers:
                 self._classes[id(cls)] = (dotted_name(cls), is_extension(cls))
 
-    def may_grow(self) -> bool:
+    def may_grow(self, drifts: bool = True) -> bool:
         """Say whether further readings could still lead to a finding."""
-        return self.readings < 2 or bool(self._tracks) or bool(self._drifts)
+        return self.readings < 2 or bool(self._tracks) or (drifts and bool(self._drifts))
 
     def close(self) -> None:
         """Free the last reading. What has been found stays."""

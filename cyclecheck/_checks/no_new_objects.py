@@ -39,7 +39,8 @@ def object_check(
     """With `objects_only`, as in TensorFlow, it takes new objects to fail."""
     warmups, measured = options.number("warmup", warmup), options.number("runs", runs, 1)
     classes = None if types is None else _classes(types)
-    counts_blocks = classes is None and not objects_only and measured >= _ENOUGH
+    any_growth = classes is None and not objects_only
+    counts_blocks = any_growth and measured >= _ENOUGH
 
     def once(run: Run) -> Script:
         yield
@@ -55,7 +56,9 @@ def object_check(
                 if number != -warmups:
                     yield from once(run)
                 # A leak grows in every run, so one level interval settles it.
-                if number >= 0 and (series.may_grow() or min(blocks.steps, default=0) > 0):
+                if number >= 0 and (
+                    series.may_grow(any_growth) or min(blocks.steps, default=0) > 0
+                ):
                     take_reading(
                         series, run.caller_state(), [blocks] * counts_blocks, number == measured
                     )

@@ -39,6 +39,7 @@ def block_growth(
     """Return a finding if the blocks rise steadily, and by much more than `groups` explain."""
     blocks = sum(step for step in steps if step > 0)
     explained = sum(group.objects + group.count for group in groups)
+    explained += sum(abs(group.drift) for group in groups if group.set_aside)
     if not is_steady(steps, least) or blocks <= 4 * explained + _BIAS * len(steps):
         return []
     text = f"Python's allocator has {counted(blocks, 'more block')} after {len(steps)} intervals"

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from cyclecheck import assert_no_new_objects
 from cyclecheck.tf import assert_no_leak
 from tests.snapshot_rules import SnapshotRules, snapshots
 from tests.support import fails
@@ -37,6 +38,10 @@ def test_keras_passes(action, count):
 
     step = train if action == "train" else lambda _: model.predict(x, verbose=0)
     snapshots(count, step).assert_no_leak_if_all_possibly_except_one()
+
+
+def test_the_references_that_tensorflow_loses_are_no_finding():
+    assert_no_new_objects(lambda: [tf.constant(1.0) + 1 for _ in range(10)])()
 
 
 def variable():
