@@ -6,6 +6,7 @@ PYTEST_DONT_REWRITE
 TYPE_CHECKING = False  # importing `typing` would triple the start-up time of the command line
 if TYPE_CHECKING:
     from cyclecheck._checks.assert_freed import assert_freed
+    from cyclecheck._checks.largest_holders import largest_holders
     from cyclecheck._checks.memory_checker import MemoryChecker
     from cyclecheck._checks.no_garbage import assert_no_garbage_created, find_cycles
     from cyclecheck._checks.no_leak import assert_no_leak
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from cyclecheck._checks.no_new_resources import assert_no_new_resources
     from cyclecheck._checks.no_new_tensors import assert_no_new_tensors
     from cyclecheck._checks.show_backrefs import show_backrefs
+    from cyclecheck._checks.watch import watch
     from cyclecheck._checks.why_alive import why_alive
     from cyclecheck._memory.devices import get_memory_info, get_memory_usage, reset_memory_stats
     from cyclecheck._report import Finding, LeakError, Report
@@ -34,8 +36,10 @@ __all__ = [
     "find_cycles",
     "get_memory_info",
     "get_memory_usage",
+    "largest_holders",
     "reset_memory_stats",
     "show_backrefs",
+    "watch",
     "why_alive",
 ]
 
@@ -43,6 +47,8 @@ _HOMES = {
     "_report": ("Finding", "LeakError", "Report"),
     "_checks.assert_freed": ("assert_freed",),
     "_checks.show_backrefs": ("show_backrefs",),
+    "_checks.watch": ("watch",),
+    "_checks.largest_holders": ("largest_holders",),
     "_checks.why_alive": ("why_alive",),
     "_checks.no_garbage": ("assert_no_garbage_created", "find_cycles"),
     "_checks.no_leak": ("assert_no_leak",),

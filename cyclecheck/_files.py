@@ -19,7 +19,7 @@ class FormatError(ValueError):
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    if _is_stream(path):
+    if is_stream(path):
         with path.open("ab") as stream:
             stream.write(data)
         return
@@ -35,7 +35,7 @@ def write_atomically(path: Path, data: bytes) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def _is_stream(path: Path) -> bool:
+def is_stream(path: Path) -> bool:
     """Say whether `path` is a pipe, a device or a descriptor, which must not be replaced.
 
     Ask before resolving links: for a pipe, /dev/stdout leads to a name that does not exist.

@@ -23,6 +23,8 @@ SIGNATURES = {
         "ignore=(), strict=False, trace=False, output_dir=None"
     ),
     "why_alive": "obj",
+    "largest_holders": "*, tensors=False, min_bytes=0, ignore=()",
+    "watch": "*, every=None, min_bytes=1000000, ignore=(), output=None",
     "assert_freed": "*objects",
     "show_backrefs": "obj, path, *, max_depth=3",
     "MemoryChecker": "*, native=None, ignore=(), output_dir=None, min_bytes=0",

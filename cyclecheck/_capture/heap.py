@@ -5,14 +5,12 @@ shown gets its names. Use `with Heap(...) as heap`, and let no live object leave
 """
 
 import gc
-import os
 import threading
 import weakref
 from array import array
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from contextvars import Context
-from itertools import compress
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -24,6 +22,7 @@ from cyclecheck._graph.heap import ALIKE, BY_KEY, BY_POSITION, NAMESPACE, Graph,
 from cyclecheck._graph.paths import Tree
 from cyclecheck._graph.places import Places, places_of
 from cyclecheck._model.shapes import package
+from cyclecheck._runtime.forks import on_fork
 from cyclecheck._runtime.interpreter import LOCALS_SNAPSHOT
 from cyclecheck._runtime.introspect import class_module, class_name, dotted_name
 from cyclecheck._runtime.reader import reader
@@ -42,8 +41,7 @@ class _Turn:
         cls.lock = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_Turn.renew)
+on_fork(after_in_child=_Turn.renew)
 
 
 def collect_fully() -> None:
@@ -108,6 +106,12 @@ class Heap:
         self._credit_frames(arrays[4])
         self._sort_unexplained()
 
+    def let_go(self) -> None:
+        """Release the objects early. The graph, its trees and its places need none of them."""
+        for root in self.listed_roots.all:
+            root.held = None
+        del self._objects, self.listed_roots
+
     def object(self, node: int) -> Any:
         obj = self._objects[node]
         if obj is None and self.cls(node) is tuple:  # the reader could not hold it
@@ -122,9 +126,8 @@ class Heap:
 
     def instances(self, base: type) -> list[int]:
         """Return the nodes of a class that has no metaclass, and of its subclasses."""
-        chosen = [issubclass(cls, base) for cls in self.classes]
-        nodes = compress(range(len(self.graph)), map(chosen.__getitem__, self.graph.kinds))
-        return list(nodes) if any(chosen) else []
+        chosen = [kind for kind, cls in enumerate(self.classes) if issubclass(cls, base)]
+        return self.graph.nodes_of_kinds(chosen)
 
     def nodes_of(self, objects: Iterable[Any]) -> Sequence[int]:
         """Return the node of each object, or -1 if it is newer than the reading."""

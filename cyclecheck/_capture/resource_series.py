@@ -52,7 +52,7 @@ class ResourceSeries:
             self._named.update(zip(more, named, strict=True))
             fresh = set(change.fresh)
             for key, group in more.items():
-                self._parts.update(dict.fromkeys(_parts(heap, group, fresh), key))
+                self._parts.update(dict.fromkeys(parts_of(heap, group, fresh), key))
 
     def _live(self, heap: Heap) -> resources.Live:
         tasks = [node for cls in workers.task_types() for node in heap.instances(cls)]
@@ -92,7 +92,7 @@ def absorb(growing: Mapping[Key, Survivors], owner: Key | None, part: Survivors)
     return True
 
 
-def _parts(heap: Heap, group: Group, fresh: set[int]) -> set[int]:
+def parts_of(heap: Heap, group: Group, fresh: set[int]) -> set[int]:
     """Return the new objects that a group's members lead to, and the frames that hold those."""
     starts = list(group.nodes)
     for thread in group.members[-10:] if group.resource.kind == "threads" else ():

@@ -44,11 +44,7 @@ def grouped(heap: Heap, live: Live) -> dict[tuple[str, ...], Group]:
     for task, node in _with_nodes(heap, live.get("tasks", ())):
         described.append((workers.describe_task(task, with_start=False), task, node))
     if numbers := list(live.get("descriptors", ())):
-        owners = {
-            descriptors.descriptor_of(heap.object(node), cls): node
-            for cls in descriptors.owner_types()
-            for node in heap.instances(cls)
-        }
+        owners = descriptor_owners(heap)
         described += _describe(heap, numbers, owners, descriptors.describe_descriptor)
     if pids := list(live.get("processes", ())):
         nodes = [node for cls in descriptors.process_types() for node in heap.instances(cls)]
@@ -61,6 +57,15 @@ def grouped(heap: Heap, live: Live) -> dict[tuple[str, ...], Group]:
             group.members.append(member)
             group.nodes += [node] * (node >= 0)
     return groups
+
+
+def descriptor_owners(heap: Heap) -> dict[int | None, int]:
+    """Return the node of the object, if any, that has each descriptor."""
+    return {
+        descriptors.descriptor_of(heap.object(node), cls): node
+        for cls in descriptors.owner_types()
+        for node in heap.instances(cls)
+    }
 
 
 def _with_nodes(heap: Heap, objects: Iterable[Any]) -> Iterable[tuple[Any, int]]:

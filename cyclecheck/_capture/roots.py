@@ -2,7 +2,6 @@
 
 import contextvars
 import functools
-import os
 import re
 import signal
 import sys
@@ -16,6 +15,7 @@ from typing import Any
 from cyclecheck._capture.nodes import code_node, make_node, node_of
 from cyclecheck._model.shapes import Node, package
 from cyclecheck._model.text import is_name, printable
+from cyclecheck._runtime.forks import on_fork
 from cyclecheck._runtime.frames import is_function_frame, is_ours, running_locals
 from cyclecheck._runtime.introspect import instance_dict, is_a, module_name
 
@@ -40,8 +40,7 @@ _SHELL_ECHOES = re.compile(r"_{1,3}|_\d+")
 FORK_MARKS = {
     when: functools.partial(int) for when in ("before", "after_in_parent", "after_in_child")
 }
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(**FORK_MARKS)
+on_fork(**FORK_MARKS)
 
 
 @dataclass(slots=True)

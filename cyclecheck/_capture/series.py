@@ -32,7 +32,6 @@ from cyclecheck._runtime.introspect import dotted_name
 from cyclecheck._runtime.lazy import finish_our_imports
 from cyclecheck._runtime.reader import IS_NATIVE, TWIN_BESIDE_THREADS
 
-_NAMED = 200  # holders in one reading, the largest first
 _FROZEN = "the code called gc.freeze(), which hides objects from the collector"
 _AT_EXIT = "atexit, which has more callbacks with each reading"
 
@@ -48,6 +47,8 @@ class Series:
         census: Is shown each reading, to count the objects by type.
         descriptors: Count them too, as threads and tasks always are.
     """
+
+    MOST_NAMED = 200  # holders in one reading, the largest first
 
     def __init__(
         self,
@@ -68,6 +69,7 @@ class Series:
         self._resources = ResourceSeries(rules, descriptors, window)
         self._baseline: Baseline | None = None
         self._growth: list[Growth] = []
+        self._loose: Container[int] = ()  # the keys of the roots that are told by class
         self._growers: dict[int, Grower] = {}  # by key
         self._classes: dict[
             int, tuple[str, bool]
@@ -103,6 +105,7 @@ class Series:
 
     def _add(self, heap: Heap, tree: Tree, size: int, name: bool) -> None:
         places, loose = heap.places(tree, size)
+        self._loose = loose
         self.readings += 1
         self.bytes = sum(places.bytes[p] for p in {places.of_node[n] for n in tree.roots} - {-1})
         at_exit = atexit._ncallbacks()
@@ -123,7 +126,7 @@ class Series:
         self._baseline = Baseline.of(heap.graph, places)
 
     def _name(self, heap: Heap, change: Change, growers: Growers, loose: Container[int]) -> None:
-        self._growth = self._tracks.growing(loose)[:_NAMED]
+        self._growth = self._tracks.growing(loose)[: self.MOST_NAMED]
         known = {g.key: self._growers[g.key] for g in self._growth if g.key in self._growers}
         due = [g for g in self._growth if g.key not in known or self._tracks.intervals in g.bytes]
         places = change.places.find(growth.key for growth in due)

@@ -45,7 +45,8 @@ def frames_of(thread: threading.Thread | int) -> list[FrameType]:
     ident = thread if isinstance(thread, int) else instance_dict(thread).get("_ident", 0)
     frames, frame = [], sys._current_frames().get(ident)
     while frame is not None:
-        frames.append(frame)
+        if frame.f_globals is not globals():  # a frame that held itself would be a cycle
+            frames.append(frame)
         frame = frame.f_back
     return frames
 
@@ -103,6 +104,10 @@ def task_name(task: object) -> object:
     return next(
         namespace(b)["get_name"] for b in mro(type(task))[::-1] if "get_name" in namespace(b)
     )(task)
+
+
+def coroutine_of(task: object) -> Any:
+    return _field(task, "_coro")
 
 
 def loop_of(task: object) -> object:

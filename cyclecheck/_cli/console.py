@@ -1,34 +1,19 @@
 """What the commands say, and the files that they write."""
 
-import contextlib
-import os
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
 from cyclecheck._render import engine, formats, text
+from cyclecheck._render.stderr import error_stream
 
-_ENCODING = getattr(sys.__stderr__, "encoding", None)
+_LATE_OPTION = "-o came after the program's name, so it went to the program. Put it before."
 
 
 class UsageError(Exception):
     """The command cannot go ahead. The message names the cause."""
-
-
-@contextlib.contextmanager
-def error_stream() -> Iterator[TextIO]:
-    """Open the process's standard error anew. A program may close, wrap or replace `sys.stderr`."""
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        sys.stderr.flush()
-    try:
-        stream = open(2, "w", encoding=_ENCODING, closefd=False)  # noqa: SIM115
-    except OSError:  # it closed the descriptor too; the files and the status still tell
-        stream = open(os.devnull, "w")  # noqa: SIM115
-    with stream:
-        yield stream
 
 
 def complain(error: UsageError) -> int:
@@ -41,13 +26,17 @@ def complain(error: UsageError) -> int:
 def outputs(names: Sequence[str]) -> dict[str, Path]:
     """Check the outputs before the work that they are to hold. The program may change directory."""
     try:
-        if {formats.check_suffix(Path(name)) for name in names} & {".svg", ".png", ".pdf"}:
-            engine.require()
+        formats.check_all(map(Path, names))
     except (ValueError, engine.GraphvizError) as error:
         raise UsageError(error) from None
     if names:  # before the program's folder can shadow what they import
         from cyclecheck._render import html, markdown  # noqa: F401
     return {name: Path(name).absolute() for name in names}
+
+
+def late_option(words: Sequence[str], paths: dict[str, Path]) -> list[str]:
+    """Return a note if an output was given to the program, and none to us."""
+    return [_LATE_OPTION] * ("-o" in words and not paths)
 
 
 def save(result: Result, paths: dict[str, Path], stream: TextIO) -> None:

@@ -43,11 +43,18 @@ def _terminate(signum: int, frame: FrameType | None) -> None:
     raise Terminated
 
 
-def run_to_its_end(program: Callable[[], object], conclude: Conclude) -> int:
-    """Run the program and wait for its threads, then conclude, once and in this process only."""
+def run_to_its_end(
+    program: Callable[[], object], conclude: Conclude, in_child: Callable[[], object] = int
+) -> int:
+    """Run the program and wait for its threads, then conclude, once and in this process only.
+
+    A forked child calls `in_child` as it ends, and keeps its own status.
+    """
     process, unconcluded = os.getpid(), [conclude]
 
     def conclude_once(end: End, otherwise: int) -> int:
+        if os.getpid() != process:
+            in_child()
         if os.getpid() != process or not unconcluded:
             return otherwise
         try:

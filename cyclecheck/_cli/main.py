@@ -11,11 +11,27 @@ _RUN_EXAMPLES = """\
   cyclecheck run --package mylib -m mylib.server --port 8000
   cyclecheck run -c "import mylib; mylib.load()"
 """
+_WATCH_EXAMPLES = """\
+  cyclecheck watch train.py --epochs 3
+  cyclecheck watch -o leak.html -m uvicorn shop:app
+"""
+_ATTACH_EXAMPLES = """\
+  cyclecheck attach 4242
+  cyclecheck attach --for 60 -o leak.html 4242
+"""
 _RENDER_EXAMPLES = "  cyclecheck render shard1.json shard2.json -o report.html\n"
 _TWIN = "Python reader: slower, and not safe beside threads; reinstall with a C compiler"
 _STATUS = """
 exit status:
   0 clean, 1 findings, 2 usage, 3 the program raised, exited non-zero or was stopped
+"""
+_WATCH_STATUS = """
+exit status:
+  0 nothing grows, 1 findings, 2 usage, 3 the program failed, 4 too few readings to tell
+"""
+_ATTACH_STATUS = """
+exit status:
+  0 done, 2 usage or no way in; with --for also 1 findings, 4 too few readings to tell
 """
 
 
@@ -41,12 +57,21 @@ def _size(text: str) -> int:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
+def _seconds(text: str) -> float:
+    try:
+        if 0 < (seconds := float(text)) < float("inf"):
+            return seconds
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be a number of seconds above 0, not {text[:40]!r}")
+
+
 def _parser() -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
     parser = _Parser(
         prog="cyclecheck",
-        description="Find reference cycles, name the reference to cut, and draw it.",
-        epilog=f"examples:\n{_RUN_EXAMPLES}{_RENDER_EXAMPLES}{_STATUS}",
+        description="Find reference cycles and leaks, name the reference to cut, and draw it.",
+        epilog=f"examples:\n{_RUN_EXAMPLES}{_WATCH_EXAMPLES}{_RENDER_EXAMPLES}{_STATUS}",
         formatter_class=raw,
     )
     parser.add_argument(
@@ -62,6 +87,23 @@ def _parser() -> argparse.ArgumentParser:
         epilog=f"examples:\n{_RUN_EXAMPLES}{_STATUS}",
         formatter_class=raw,
     )
+    watch = commands.add_parser(
+        "watch",
+        help="run a program and report the holders that keep growing",
+        usage="cyclecheck watch [options] (script.py | -m module | -c code) [args ...]",
+        description="Run a program as python would, and read its heap now and then. Report on\n"
+        "standard error at its end, on Ctrl-C and SIGTERM, and on SIGUSR1 while it goes on.",
+        epilog=f"examples:\n{_WATCH_EXAMPLES}{_WATCH_STATUS}",
+        formatter_class=raw,
+    )
+    attach = commands.add_parser(
+        "attach",
+        help="report what holds the memory of a running process (Python 3.14 and later)",
+        description="Print the largest holders of a running process, or what grows in it. It must\n"
+        "run this version of Python, and its main thread must run Python within 10 seconds.",
+        epilog=f"examples:\n{_ATTACH_EXAMPLES}{_ATTACH_STATUS}",
+        formatter_class=raw,
+    )
     render = commands.add_parser(
         "render",
         help="merge saved JSON reports and render them",
@@ -69,22 +111,42 @@ def _parser() -> argparse.ArgumentParser:
         epilog=f"example:\n{_RENDER_EXAMPLES}",
         formatter_class=raw,
     )
-    for command in (run, render):
+    for command in (run, watch, attach, render):
         _repeatable(command, "-o", "PATH", f"save by suffix: {_FORMATS}", "--output")
-    _repeatable(run, "--ignore", "PATTERN", "set aside a fingerprint, owner, type or reference")
+    for command, least, said in (
+        (run, 0, ""),
+        (watch, 1_000_000, " (default 1MB)"),
+        (attach, None, " (default 1MB with --for)"),
+    ):
+        what = "set aside a fingerprint, owner, type or reference"
+        _repeatable(command, "--ignore", "PATTERN", what)
+        command.add_argument(
+            "--min-bytes",
+            type=_size,
+            default=least,
+            metavar="SIZE",
+            help=f"set aside smaller findings{said}; SIZE is 100000, 100kB or 1MiB",
+        )
     _repeatable(run, "--package", "NAME", "count only cycles that run through this package")
-    run.add_argument(
-        "--min-bytes",
-        type=_size,
-        default=0,
-        metavar="SIZE",
-        help="set aside smaller findings; SIZE is 100000, 100kB or 1MiB",
-    )
     run.add_argument("--strict", action="store_true", help="report mocks and first imports too")
     run.add_argument("--trace", action="store_true", help="add allocation lines (slow)")
-    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
-    run.add_argument("-c", dest="code", nargs=argparse.REMAINDER, help="run a string of code")
-    run.add_argument("script", nargs=argparse.REMAINDER, help="a script, or - for standard input")
+    for command in (watch, attach):
+        command.add_argument(
+            "--every", type=_seconds, metavar="SECONDS", help="fix the period of the readings"
+        )
+    rest = argparse.REMAINDER
+    for command in (run, watch):
+        command.add_argument("-m", dest="module", nargs=rest, help="run a module")
+        command.add_argument("-c", dest="code", nargs=rest, help="run a string of code")
+        command.add_argument("script", nargs=rest, help="a script, or - for standard input")
+    attach.add_argument(
+        "--for",
+        dest="seconds",
+        type=_seconds,
+        metavar="SECONDS",
+        help="watch it for this long",
+    )
+    attach.add_argument("pid", type=int, metavar="PID")
     render.add_argument("reports", nargs="+", metavar="REPORT.json")
     return parser
 

@@ -11,15 +11,18 @@ from cyclecheck._cli.ending import End, run_to_its_end
 from cyclecheck._collector.observer import Observer
 from cyclecheck._explain.cycles import Tally
 from cyclecheck._harness.options import Common
+from cyclecheck._memory.process import host_memory
 from cyclecheck._model.findings import doubt_notes, without_small
 from cyclecheck._model.shapes import Origin
+from cyclecheck._model.text import size
 from cyclecheck._render import text
+from cyclecheck._render.stderr import error_stream
 
 _ALIVE = (
     "What the program's globals still hold at its end counts as alive. To check it, "
     "make it inside a function, or `del` it."
 )
-_LATE_OPTION = "-o came after the program's name, so it went to the program. Put it before."
+_MUCH = 50_000_000  # bytes
 _CUT_SHORT = "the last collection was interrupted"
 
 
@@ -34,6 +37,8 @@ def main(arguments: argparse.Namespace) -> int:
     tally = Tally(common.rules(Origin("__main__", "<module>")))
     observer = Observer(tally.add, whole_heap=True, shares_threads=True)
 
+    before = host_memory()[1]
+
     def conclude(end: End) -> int:
         try:
             observer.finish()
@@ -42,8 +47,9 @@ def main(arguments: argparse.Namespace) -> int:
             observer.doubt(_CUT_SHORT)
         checking.close()
         result = without_small(tally.result(doubt_notes(observer.doubts)), arguments.min_bytes)
-        advice = [_ALIVE] * (not result.findings) + [_LATE_OPTION] * ("-o" in words and not outputs)
-        with console.error_stream() as stream:
+        advice = [] if result.findings else [*_growth_advice(before), _ALIVE]
+        advice += console.late_option(words, outputs)
+        with error_stream() as stream:
             text.show(replace(result, notes=(*result.notes, *advice)), stream)
             console.save(result, outputs, stream)
         return int(bool(result.findings)) if end is End.NORMAL else 3
@@ -55,3 +61,13 @@ def main(arguments: argparse.Namespace) -> int:
             os.register_at_fork(after_in_child=observer.abandon)
         observer.start()
         return run_to_its_end(start, conclude)
+
+
+def _growth_advice(before: int) -> list[str]:
+    """It goes by the peak, since what a function kept is gone when the function returns."""
+    grown = host_memory()[1] - before
+    note = (
+        f"The process grew by {size(grown)} at its peak. If it should not have, `cyclecheck watch` "
+        "names the holders that keep growing."
+    )
+    return [note] * (grown >= _MUCH)

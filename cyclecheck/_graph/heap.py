@@ -1,7 +1,9 @@
 """The whole heap as arrays of integers. A node is an object's number in one reading."""
 
+from array import array
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from cyclecheck._runtime.reader import reader
@@ -23,6 +25,8 @@ Ints = Sequence[int]
 
 #: An object with more slots than this is a collection of like things, not a record.
 WIDEST = 64
+
+_FEW_KINDS = 8
 
 
 def view(column: bytearray, code: Any = "i") -> Any:
@@ -56,6 +60,18 @@ class Graph:
 
     def successors(self, node: int) -> Ints:
         return self.targets[self.starts[node] : self.starts[node + 1]]
+
+    def nodes_of_kinds(self, kinds: Sequence[int]) -> list[int]:
+        """A search for a kind's bytes is many times faster than a look at each node."""
+        if len(kinds) > _FEW_KINDS:
+            return list(compress(range(len(self)), map(set(kinds).__contains__, self.kinds)))
+        column, nodes = bytes(self.kinds) if kinds else b"", []
+        for kind in kinds:
+            wanted, at = array("i", [kind]).tobytes(), -1
+            while (at := column.find(wanted, at + 1)) >= 0:
+                if not at % 4:
+                    nodes.append(at // 4)
+        return sorted(nodes)
 
     def degree(self, node: int) -> int:
         return self.starts[node + 1] - self.starts[node]

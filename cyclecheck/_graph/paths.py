@@ -3,6 +3,7 @@
 A node belongs to the first phase that reaches it, so the roots that explain the most go first.
 """
 
+import re
 from array import array
 from collections.abc import Collection, Iterable
 
@@ -82,6 +83,10 @@ class Tree:
         """Return the nodes that only a barrier has kept out, and forget who refers to them."""
         barred, self._barred = self._barred, []
         return [target for _, target in barred]
+
+    def unreached(self, sizes: Ints) -> int:
+        """Return the size of the nodes that no root has reached."""
+        return sum(sizes[found.start()] for found in re.finditer(b"\0", self.phases))
 
     def chain(self, node: int) -> list[int]:
         """Return the nodes from a root to `node`."""

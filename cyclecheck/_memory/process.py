@@ -1,10 +1,11 @@
 """The resident memory of this process."""
 
-import os
 import sys
 from pathlib import Path
 
 import psutil
+
+from cyclecheck._runtime.forks import on_fork
 
 _LINUX = sys.platform == "linux"
 _STATUS = Path("/proc/self/status")
@@ -55,5 +56,4 @@ def _forget_peak() -> None:
     _Peak.seen = 0
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_peak)
+on_fork(after_in_child=_forget_peak)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast, get_args
 
 from cyclecheck._files import FormatError
-from cyclecheck._model.findings import Detail, Edge, Finding, Kind, Payload, Result
+from cyclecheck._model.findings import Detail, Edge, Finding, Kind, Payload, Result, Timeline
 from cyclecheck._model.text import printable
 
 FORMAT = "cyclecheck-report"
@@ -29,7 +29,7 @@ def encode(result: Result) -> dict[str, object]:
         "versions": dict(sorted(result.versions.items())),
         "notes": list(result.notes),
         "set_aside": dict(sorted(result.set_aside.items())),
-        **_unless_empty(by_cut=result.by_cut),
+        **_unless_empty(by_cut=result.by_cut, timeline=_plain(result.timeline)),
         "findings": [_encode_finding(finding) for finding in result.findings],
     }
 
@@ -125,7 +125,17 @@ def decode(data: object) -> Result:
         notes=document["notes"].each(Field.text),
         versions=document["versions"].mapping(Field.text),
         by_cut=document.optional("by_cut", Field.flag, False),
+        timeline=document.optional("timeline", _timeline, None),
     )
+
+
+def _timeline(entry: Field) -> Timeline:
+    times = entry["milliseconds"].each(Field.number)
+    resident = entry["resident"].each(lambda point: point.number(-_LARGEST))
+    if not 2 <= len(times) == len(resident):
+        raise entry["resident"].wrong("as long as the milliseconds, and of two readings at least")
+    parts = (entry[key].number(-_LARGEST) for key in ("named", "objects", "garbage", "native"))
+    return Timeline(times, resident, *parts)
 
 
 def _finding(entry: Field) -> Finding:
@@ -177,4 +187,6 @@ def _finding(entry: Field) -> Finding:
         _aliases=entry.optional("aliases", Field.fingerprints, ()),
         _resource=entry.optional("resource", Field.text, ""),
         _foreign=entry.optional("foreign", Field.flag, False),
+        _rate=entry.optional("rate", Field.number, 0),
+        _holder=entry.optional("holder", Field.flag, False),
     )

@@ -82,6 +82,24 @@ class Finding:
     _aliases: tuple[str, ...] = field(default=(), repr=False)
     _foreign: bool = field(default=False, repr=False)  # its cut is in others' code
     _resource: str = field(default="", repr=False)  # of that kind: "threads", "tasks" and so on
+    _rate: int = field(default=0, repr=False)  # of a watch, in `unit` an hour; positions are in ms
+    _holder: bool = field(default=False, repr=False)  # it is only large, and no leak
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    """The process over a watch, and the bytes that each part of it gained."""
+
+    milliseconds: tuple[int, ...]
+    resident: tuple[int, ...]
+    named: int
+    objects: int  # the others that something holds
+    garbage: int
+    native: int
+
+    @property
+    def growth(self) -> int:
+        return self.resident[-1] - self.resident[0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +112,7 @@ class Result:
     versions: Mapping[str, str] = field(default_factory=dict)
     by_cut: bool = False  # each finding is one edit, and the report opens with a table of them
     accepted: frozenset[str] = frozenset()  # the baseline's fingerprints that were met; not stored
+    timeline: Timeline | None = None
 
 
 def doubt_notes(doubts: Iterable[str]) -> tuple[str, ...]:
@@ -145,6 +164,7 @@ def _add_up(group: list[Finding]) -> Finding:
         _former=tuple(sorted({former for f in group for former in f._former})),
         _aliases=(*first, *sorted({alias for f in group for alias in f._aliases} - {*first})),
         _foreign=all(f._foreign for f in group),
+        _rate=sum(f._rate for f in group),
     )
 
 
@@ -194,7 +214,9 @@ def merge_results(results: Iterable[Result]) -> Result:
     versions: dict[str, set[str]] = {}
     by_cut = False
     accepted: set[str] = set()
+    timelines = []
     for result in results:
+        timelines.append(result.timeline)
         by_cut |= result.by_cut
         accepted |= result.accepted
         findings += result.findings
@@ -209,4 +231,5 @@ def merge_results(results: Iterable[Result]) -> Result:
         {name: ", ".join(sorted(versions[name])) for name in sorted(versions)},
         by_cut,
         frozenset(accepted),
+        timelines[0] if len(timelines) == 1 else None,  # it is that of one process
     )

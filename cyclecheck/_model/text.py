@@ -30,6 +30,13 @@ def size(amount: float) -> str:
     return f"{amount / 1000:,.1f} TB"
 
 
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.1f} s" if 0 < seconds < 9.95 else f"{seconds:.0f} s"
+
+
 def parse_size(text: str) -> int:
     """Read a number of bytes such as `100000`, `100kB` or `1MiB`."""
     match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())

@@ -44,7 +44,7 @@ def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
         for edge in path:
             lines = _wrap(phrases.edge_name(edge))
             if edge.cut:
-                mark, verb = phrases.cut_words(finding.kind)
+                mark, verb = phrases.cut_words(phrases.manner(finding))
                 lines += (mark.upper(), *(_wrap(f"{verb} at {edge.site}") if edge.site else ()))
             returns = edge is path[-1] and phrases.is_loop(path)
             arrow = Arrow(edge.source, edge.target, lines, "cut" if edge.cut else "path", returns)
@@ -75,7 +75,9 @@ def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
 def caption(finding: Finding) -> list[str]:
     fate = "freed late, by the collector" if finding.kind == "cycle" else "never freed"
     lines = [*_wrap(f"{finding.fingerprint} in {finding.owner}", 60)]
-    lines.append(f"{phrases.totals(finding)}: {fate}")
+    lines.append(
+        phrases.totals(finding) + f": {fate}" * (not finding._holder and not finding._rate)
+    )
     if (more := len(finding.cuts) - _PATHS) > 0:
         lines.append(f"{more:,} more loops are not drawn")
     return lines

@@ -3,6 +3,7 @@
 import functools
 import platform
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
 from cyclecheck._runtime.introspect import instance_dict
 
-SUFFIXES = (".txt", ".json", ".dot", ".svg", ".png", ".pdf", ".md", ".html")
+PICTURES = (".svg", ".png", ".pdf")
+SUFFIXES = (".txt", ".json", ".dot", *PICTURES, ".md", ".html")
 
 
 def check_suffix(path: Path) -> str:
@@ -22,6 +24,14 @@ def check_suffix(path: Path) -> str:
             f"use one of {' '.join(SUFFIXES)}"
         )
     return path.suffix.lower()
+
+
+def check_all(paths: Iterable[Path]) -> None:
+    """Raise now what `save` would raise for want of a format or of Graphviz."""
+    from cyclecheck._render import engine
+
+    if set(map(check_suffix, paths)) & set(PICTURES):
+        engine.require()
 
 
 def save(result: Result, path: Path, suffix: str | None = None) -> None:

@@ -5,24 +5,24 @@ import hashlib
 from html import escape
 from importlib import resources
 
-from cyclecheck._model.findings import Detail, Finding, Result
-from cyclecheck._model.text import counted, size
-from cyclecheck._render import cut_table, dot, engine, phrases, text
+from cyclecheck._model.findings import Finding, Result
+from cyclecheck._model.text import counted
+from cyclecheck._render import cut_table, dot, engine, phrases, plots, text
 
 _IN_NOTEBOOK = 5
 
 
-def page(result: Result) -> str:
+def page(result: Result, graphviz: bool = True) -> str:
     assets = resources.files(__package__) / "assets"
     style, script = ((assets / name).read_text("utf-8") for name in ("report.css", "report.js"))
     policy = (
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
     )
-    charts, trouble = _charts(result.findings)
-    notes = [*result.notes, phrases.set_aside(result), trouble]
+    charts, trouble = _charts(result.findings) if graphviz else ([""] * len(result.findings), "")
+    notes = [*result.notes, phrases.account(result), phrases.set_aside(result), trouble]
     versions = ", ".join(f"{name} {number}" for name, number in sorted(result.versions.items()))
     sections = [
-        _section(finding, chart, opened=number < 3)
+        _section(finding, plots.growth(finding, result.timeline), chart, opened=number < 3)
         for number, (finding, chart) in enumerate(zip(result.findings, charts, strict=True))
     ]
     return "\n".join(
@@ -34,7 +34,8 @@ def page(result: Result) -> str:
             f"<style>{style}</style>\n</head>\n<body>\n<header>\n<h1>cyclecheck</h1>",
             f'<p class="headline">{escape(phrases.headline(result))}</p>',
             *(f'<p class="note">{escape(note)}</p>' for note in notes if note),
-            f'</header>\n{_table(result)}{_controls(result)}\n<main id="findings">',
+            f"</header>\n{plots.overview(result)}{_table(result)}{_controls(result)}",
+            '<main id="findings">',
             *sections,
             f"</main>\n<footer>{escape(versions)}</footer>",
             f"<script>{script}</script>\n</body>\n</html>\n",
@@ -103,7 +104,7 @@ def _controls(result: Result) -> str:
     )
 
 
-def _section(finding: Finding, chart: str, opened: bool) -> str:
+def _section(finding: Finding, plot: str, chart: str, opened: bool) -> str:
     loops = "\n".join(line.removeprefix("    ") for line in text.paths(finding)).rstrip()
     facts = "".join(f"<dt>{escape(h)}</dt><dd>{escape(t)}</dd>" for h, t in phrases.facts(finding))
     tests = "".join(f"<li><code>{escape(test)}</code></li>" for test in finding._tests)
@@ -115,36 +116,12 @@ def _section(finding: Finding, chart: str, opened: bool) -> str:
         f'data-foreign="{finding._foreign:d}" '
         f'data-bytes="{finding.bytes}" data-count="{finding.count}" '
         f'data-owner="{escape(finding.owner)}"{" open" if opened else ""}>\n'
-        f'<summary><span class="kind">{finding.kind}</span> '
+        f'<summary><span class="kind">{phrases.manner(finding)}</span> '
         + f'<span class="kind">{escape(cut_table.FOREIGN.lower())}</span> '
         * finding._foreign
         + f'<code class="cuts">{escape(phrases.cuts(finding))}</code> '
         f'<span class="totals">{escape(phrases.title(finding))}</span></summary>\n'
         '<div class="body"><div class="words">'
         + (f'<pre tabindex="0">{escape(loops)}</pre>' if loops else "")
-        + f"<dl>{facts}</dl>{_plot(finding._detail)}{tests}</div>{chart}</div>\n</details>"
-    )
-
-
-def _plot(detail: Detail) -> str:
-    """Draw growth over iterations."""
-    if len(detail.series) < 2:
-        return ""
-    low, high = min(0, *detail.series), max(1, *detail.series)
-    first, last = min(detail.positions), max(detail.positions)
-    points = " ".join(
-        f"{90 + 410 * (x - first) / max(last - first, 1):.1f},"
-        f"{160 - 140 * (y - low) / (high - low):.1f}"
-        for x, y in zip(detail.positions, detail.series, strict=True)
-    )
-    top, bottom = (size(y) if detail.unit == "bytes" else f"{y:,}" for y in (high, low))
-    name = escape(f"Growth in {detail.unit} over iterations")
-    return (
-        f'<svg class="plot" viewBox="0 0 520 200" role="img" aria-label="{name}">'
-        f'<path class="axis" d="M90 15V160H505"/><polyline points="{points}"/>'
-        f'<text x="84" y="24" text-anchor="end">{top}</text>'
-        f'<text x="84" y="164" text-anchor="end">{bottom}</text>'
-        f'<text x="90" y="176" text-anchor="middle">{first:,}</text>'
-        f'<text x="505" y="176" text-anchor="end">{last:,}</text>'
-        f'<text x="297" y="192" text-anchor="middle">{name}</text></svg>'
+        + f"<dl>{facts}</dl>{plot}{tests}</div>{chart}</div>\n</details>"
     )

@@ -26,14 +26,16 @@ def render(result: Result) -> str:
         done += 1
     if rest := result.findings[done:]:
         rows = [
-            f"- {_title(f)}" + (f"; cut {_code(f.cuts[0])}" if f.cuts else "")
+            f"- {_title(f)}"
+            + (f"; {'at' if f._holder else 'cut'} {_code(f.cuts[0])}" if f.cuts else "")
             for f in rest[:_LISTED]
         ]
         if len(rest) > _LISTED:
             rows.append(f"- {counted(len(rest) - _LISTED, 'smaller finding')} left out")
         blocks += ["### Smaller findings", "\n".join(rows)]
-    if aside := phrases.set_aside(result):
-        blocks.append(_prose(aside))
+    blocks += [
+        _prose(line) for line in (phrases.account(result), phrases.set_aside(result)) if line
+    ]
     versions = sorted(result.versions.items(), key=lambda pair: (pair[0] != "python", pair))
     listed = [f"{'Python' if name == 'python' else name} {number}" for name, number in versions]
     blocks.append(f"**Versions:** {_prose(', '.join(listed))}")
@@ -50,7 +52,8 @@ def _finding(finding: Finding) -> list[str]:
         loops = "\n".join(line.removeprefix("    ") for line in text.paths(finding)).rstrip()
         fence = "`" * max(3, _longest_run(loops) + 1)
         blocks += [f"{fence}text\n{loops}\n{fence}", f"```mermaid\n{mermaid(finding)}\n```"]
-    rows = [("Cut", ", ".join(map(_code, finding.cuts[:12])))] if finding.cuts else []
+    heading = "Holder" if finding._holder else "Cut"
+    rows = [(heading, ", ".join(map(_code, finding.cuts[:12])))] if finding.cuts else []
     for heading, fact in phrases.facts(finding):
         rows.append((heading, _code(fact) if heading == "Path" else _prose(fact)))
     if finding._tests:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cyclecheck._model.findings import Edge, Finding, Payload, Result
-from cyclecheck._model.text import counted, size
+from cyclecheck._model.text import counted, duration, size
 
 _NOT_SHOWN_BY_STRICT = ("ignore=", "min_bytes=", "other packages", "the baseline")
 _RESOURCES = {
@@ -36,10 +36,51 @@ def headline(result: Result) -> str:
         kinds = dict.fromkeys(f._resource for f in resources)
         counts = [(kind, sum(f.count for f in resources if f._resource == kind)) for kind in kinds]
         parts.append(", ".join(_resources(*pair) for pair in counts))
-    if leaks := [f for f in result.findings if f.kind not in ("cycle", "resource")]:
+    if holders := [f for f in result.findings if f._holder]:
+        parts.append(f"{counted(len(holders), 'holder')} of {_bytes(holders)}")
+    leaks = [f for f in result.findings if f.kind not in ("cycle", "resource") and not f._holder]
+    if timeline := result.timeline:
+        parts = [counted(len(leaks), "leak"), *parts] if leaks else parts or ["no findings"]
+        change = f"{'grew' if timeline.growth >= 0 else 'shrank'} by {size(abs(timeline.growth))}"
+        parts.append(f"the process {change} in {duration(timeline.milliseconds[-1] / 1000)}")
+    elif leaks:
         total = sum(f.bytes for f in leaks)
         parts.append(f"{counted(len(leaks), 'leak')}; {size(total)} never freed")
     return "; ".join(parts) or "no findings"
+
+
+def account(result: Result) -> str:
+    """Return the line on where a watched process's growth went, or "" if it did not grow."""
+    if (timeline := result.timeline) is None or timeline.growth <= 0:
+        return ""
+    parts = {
+        "in the findings": timeline.named,
+        "in other objects": timeline.objects,
+        "in garbage that waits": timeline.garbage,
+        "native": timeline.native,
+    }
+    parts["unexplained"] = timeline.growth - sum(parts.values())
+    told = [f"{size(n)} {name}" for name, n in parts.items() if 200 * abs(n) >= timeline.growth]
+    return f"Of the {size(timeline.growth)}: {', '.join(told)}"
+
+
+def subject(finding: Finding) -> str:
+    """Name a finding that has no cut."""
+    detail = finding._detail
+    if finding.kind == "resource":
+        return _resources(finding._resource, finding.count)
+    return detail.expression or next(iter(detail.nodes), "memory that no object holds")
+
+
+def _pace(finding: Finding) -> str:
+    """Say how fast a finding grows, in a unit of time that suits how long it was watched."""
+    watched = max(finding._detail.positions, default=0) / 1000
+    unit, seconds = "a second", 1
+    if watched >= 60:
+        unit, seconds = ("a minute", 60) if watched < 7200 else ("an hour", 3600)
+    amount = finding._rate * seconds / 3600
+    number = f"{amount:,.0f}" if amount >= 10 else f"{amount:.2g}"
+    return f"growing by {size(amount) if finding._detail.unit == 'bytes' else number} {unit}"
 
 
 def cuts(finding: Finding) -> str:
@@ -51,7 +92,11 @@ def totals(finding: Finding) -> str:
     if finding.kind == "cycle":
         return f"{counted(finding.count, 'cycle')}, {objects}, {held}"
     if finding.kind == "resource":
-        return _resources(finding._resource, finding.count) + f", {held}" * (finding.bytes > 10_000)
+        words = [_resources(finding._resource, finding.count), *[held] * (finding.bytes > 10_000)]
+        return ", ".join([*words, f"and {_pace(finding)}"] if finding._rate else words)
+    if finding._holder or finding._rate:
+        amount = f"{held} in {objects}" if finding.objects else held
+        return f"{amount}, and {_pace(finding)}" if finding._rate else amount
     if finding._detail.unit == "references":
         return "a reference count that drifts"
     if not finding.objects:
@@ -68,8 +113,15 @@ def edge_name(edge: Edge) -> str:
     return edge.name if edge.repeat == 1 else f"{edge.name} (x{edge.repeat:,})"
 
 
+def manner(finding: Finding) -> str:
+    """Return a finding's kind, or "holder" if it is only large."""
+    return "holder" if finding._holder else finding.kind
+
+
 def cut_words(kind: str) -> tuple[str, str]:
     """Return how the reference to change is marked, and what its line does to it."""
+    if kind == "holder":
+        return "held here", "set"
     return ("grows here", "added to") if kind == "growth" else ("cut here", "set")
 
 

@@ -60,8 +60,8 @@ def render(
     elif others:
         total = size(sum(f.bytes for f in others))
         lines.append(f"Left out: {counted(len(others), 'smaller finding')}, {total}. {rest}")
-    if aside := phrases.set_aside(result):
-        lines += ["", aside]
+    if closing := [line for line in (phrases.account(result), phrases.set_aside(result)) if line]:
+        lines += ["", *closing]
     return "\n".join(lines)
 
 
@@ -77,7 +77,7 @@ def _lay_out(result: Result, max_lines: int | None, charts: bool) -> _Layout:
     tabled = result.by_cut and (len(findings) > 1 or any(f._tests for f in findings))
     if max_lines is None:
         return _Layout(findings if tabled else (), findings)
-    room = max_lines - 5 - len(_notes(result))
+    room = max_lines - 5 - len(_notes(result)) - bool(result.timeline)
 
     def cost(number: int) -> int:
         heading = 2 * cut_table.starts_foreign(findings, number)
@@ -104,7 +104,8 @@ def _notes(result: Result) -> list[str]:
 
 
 def _one_line(finding: Finding) -> str:
-    return phrases.title(finding) + (f"; cut {phrases.cuts(finding)}" if finding.cuts else "")
+    verb = "at" if finding._holder else "cut"
+    return phrases.title(finding) + (f"; {verb} {phrases.cuts(finding)}" if finding.cuts else "")
 
 
 def body(
@@ -136,7 +137,7 @@ def paths(finding: Finding, limit: int | None = None, colour: bool = False) -> l
     for path in detail.paths:
         if lines and limit is not None and len(lines) + len(path) + 2 > limit:
             break
-        lines += [*_path(path, detail.nodes, colour, finding.kind), ""]
+        lines += [*_path(path, detail.nodes, colour, phrases.manner(finding)), ""]
         drawn += 1
     if not detail.paths and detail.nodes:
         lines += [f"    {detail.nodes[0]}", ""]

@@ -60,8 +60,7 @@ def read_report(path):
         raise FormatError(error) from None
     result = report._result
     renderings = [str(report), markdown.render(result), dot.result_source(result)]
-    renderings += [html._section(finding, "", True) for finding in result.findings]
-    renderings.append(html._table(result))
+    renderings.append(html.page(result, graphviz=False))
     assert all(text.encode() for text in renderings)
 
 

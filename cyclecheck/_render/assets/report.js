@@ -20,7 +20,7 @@ if (findings.length) {
   let expanded = false;
   sort.addEventListener("change", arrange);
   owner.addEventListener("change", arrange);
-  for (const link of document.querySelectorAll("#cuts a")) {
+  for (const link of document.querySelectorAll("#cuts a, #bars a")) {
     link.addEventListener("click", () => {
       owner.value = "";
       arrange();

@@ -2,6 +2,25 @@
  * They touch no object, so other threads run meanwhile. Their arrays come from read_heap(). */
 #include "columns.h"
 
+static _Thread_local int keeps_gil;
+
+static PyThreadState *let_others_run(void)
+{
+    return keeps_gil ? NULL : PyEval_SaveThread();
+}
+
+static void resume(PyThreadState *state)
+{
+    if (state)
+        PyEval_RestoreThread(state);
+}
+
+static PyObject *keep_gil(PyObject *module, PyObject *keep)
+{
+    keeps_gil = keep == Py_True;
+    return Py_NewRef(Py_None);
+}
+
 enum { BY_POSITION, ALIKE, BY_KEY, NAMESPACE };
 #define WATCHED 255
 
@@ -30,7 +49,7 @@ static PyObject *spread(PyObject *module, PyObject *arguments)
     int32_t *parents = in[4].buf, *order = in[6].buf;
     uint8_t *barriers = in[3].buf, *phases = in[5].buf;
     Column stopped = {0}, *columns[] = {&stopped};
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *state = let_others_run();
     for (; !failed && begin < end; begin++)
         for (int32_t node = order[begin], edge = starts[node]; edge < starts[node + 1]; edge++) {
             int32_t target = targets[edge];
@@ -44,7 +63,7 @@ static PyObject *spread(PyObject *module, PyObject *arguments)
             parents[target] = node;
             order[end++] = target;
         }
-    Py_END_ALLOW_THREADS
+    resume(state);
     release(in, 7);
     return Py_BuildValue("iN", end, export_columns(!failed, columns, 1));
 }
@@ -107,7 +126,7 @@ static PyObject *places(PyObject *module, PyObject *arguments)
     Column nodes = {0}, counts = {0}, references = {0}, own = {0}, bytes = {0}, objects = {0},
            by_class = {0};
     int failed;
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *state = let_others_run();
     int32_t *of_node = filled(&nodes, (size_t)in[2].len / 4, 4, 0xff);
     failed = !of_node || index_make(&found.index, length) < 0;
     for (size_t i = 0; !failed && i < length; i++) {
@@ -161,7 +180,7 @@ static PyObject *places(PyObject *module, PyObject *arguments)
             ITEMS(int32_t, objects)[parent] += ITEMS(int32_t, objects)[place];
         }
     }
-    Py_END_ALLOW_THREADS
+    resume(state);
     release(in, 10);
     Column *columns[] = {&nodes,      &found.keys, &found.parents, &found.firsts, &counts,
                          &references, &own,        &bytes,         &objects,      &by_class};
@@ -185,7 +204,7 @@ static PyObject *match(PyObject *module, PyObject *arguments)
     Column result = {0}, *columns[] = {&result};
     Index index = {0};
     int failed;
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *state = let_others_run();
     int32_t *positions = filled(&result, (size_t)length, 4, 0);
     failed = !positions || index_make(&index, (size_t)earlier_length) < 0;
     for (int32_t i = 0; !failed && i < earlier_length; i++) {
@@ -201,7 +220,7 @@ static PyObject *match(PyObject *module, PyObject *arguments)
         positions[i] = in_step ? next : *index_slot(&index, earlier, keys[i]) - 1;
     }
     free(index.slots);
-    Py_END_ALLOW_THREADS
+    resume(state);
     release(in, 2);
     return only(export_columns(!failed, columns, 1));
 }
@@ -336,7 +355,7 @@ static PyObject *dominators(PyObject *module, PyObject *arguments)
     const int64_t *sizes = in[2].buf;
     Column holders = {0}, bytes = {0}, objects = {0}, *columns[] = {&holders, &bytes, &objects};
     int failed = 0;
-    Py_BEGIN_ALLOW_THREADS
+    PyThreadState *state = let_others_run();
     for (int i = 0; i < 6; i++)
         failed |= !(*arrays[i] = calloc(length + 1, 4));
     failed = failed || find_dominators(&d) < 0;
@@ -356,12 +375,13 @@ static PyObject *dominators(PyObject *module, PyObject *arguments)
     }
     free(d.node);
     free(d.parent);
-    Py_END_ALLOW_THREADS
+    resume(state);
     release(in, 4);
     return export_columns(!failed, columns, 3);
 }
 
 PyMethodDef graph_functions[] = {
+    {"keep_gil", keep_gil, METH_O, NULL},
     {"spread", spread, METH_VARARGS, NULL},
     {"places", places, METH_VARARGS, NULL},
     {"match", match, METH_VARARGS, NULL},

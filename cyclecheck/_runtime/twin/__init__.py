@@ -19,7 +19,7 @@ from cyclecheck._runtime.twin.collector import (
     waiting,
 )
 from cyclecheck._runtime.twin.garbage import add_neighbours, cycles, has_young_garbage, unreachable
-from cyclecheck._runtime.twin.graph import differing, dominators, match, places, spread
+from cyclecheck._runtime.twin.graph import differing, dominators, keep_gil, match, places, spread
 from cyclecheck._runtime.twin.heap import read_heap
 from cyclecheck._runtime.twin.instances import find_instances
 from cyclecheck._runtime.twin.objects import attributes, dispatch, untrack_if_empty
@@ -36,6 +36,7 @@ __all__ = [
     "free_named",
     "has_young_garbage",
     "hold_new",
+    "keep_gil",
     "listen",
     "mark",
     "match",

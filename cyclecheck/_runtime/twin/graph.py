@@ -13,6 +13,10 @@ BY_POSITION, ALIKE, BY_KEY, NAMESPACE = range(4)
 WATCHED = 255
 
 
+def keep_gil(keep: bool, /) -> None:
+    """In C the loops here let other threads run, unless this thread has asked them not to."""
+
+
 def spread(
     starts: Ints,
     targets: Ints,

@@ -1,0 +1,68 @@
+"""A series of readings of a program that goes on running, for as long as it does."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, NamedTuple
+
+from cyclecheck._capture.heap import Heap
+from cyclecheck._capture.resource_history import ResourceHistory
+from cyclecheck._capture.roots import CallerState
+from cyclecheck._capture.series import Series
+from cyclecheck._explain.rules import Rules
+from cyclecheck._graph.history import History
+from cyclecheck._graph.paths import Tree
+
+_LARGEST_BLOCK = 512  # bytes; a larger object is on the C heap
+
+
+class Weights(NamedTuple):
+    """The bytes of one reading."""
+
+    reached: int
+    garbage: int
+    on_c_heap: int  # of the two
+
+
+class LongSeries(Series):
+    """Most readings let go of the objects at once. Only one that names holders keeps them."""
+
+    def __init__(self, rules: Rules, grows: Callable[[Sequence[int]], bool]) -> None:
+        """`grows` judges the number of some resource at each reading."""
+        super().__init__(rules, collect=False)
+        self._tracks = self.history = History(rules.min_bytes // 50)
+        self._resources = self.resources = ResourceHistory(rules, grows)
+
+    def look(self, name: bool, holding: Callable[[], AbstractContextManager[object]]) -> Weights:
+        """Add a reading. The objects are held only inside `holding()`."""
+        self.resources.count_descriptors()
+        with ExitStack() as held:
+            held.enter_context(holding())
+            with Heap(CallerState()) as heap:
+                self.resources.count(heap, name)
+                if not name:
+                    heap.let_go()
+                    held.close()
+                tree, size = heap.whole_tree()
+                self._add(heap, tree, size, name)
+                if not name:
+                    self._growth = self._tracks.growing(self._loose)[: self.MOST_NAMED]
+        return self._weigh(tree)
+
+    def _weigh(self, tree: Tree) -> Weights:
+        sizes = tree.graph.sizes
+        garbage = tree.unreached(sizes)
+        return Weights(self.bytes, garbage, sum([n for n in sizes if n > _LARGEST_BLOCK]))
+
+    def unnamed(self) -> list[list[int]]:
+        """Return the bytes gained in each interval, for each holder that has no name yet."""
+        return [
+            [growth.bytes.get(interval, 0) for interval in self._tracks.span]
+            for growth in self._growth
+            if growth.key not in self._growers and growth.key not in self.history.absent
+        ]
+
+    @property
+    def own_bytes(self) -> int:
+        """The size of what is kept of the last reading."""
+        columns: Any = self._baseline or ()
+        return sum(column.nbytes for column in columns)

@@ -1,0 +1,23 @@
+"""largest_holders: what holds the memory now."""
+
+from cyclecheck._capture.largest import find_largest
+from cyclecheck._explain.largest import holders_result
+from cyclecheck._harness import options
+from cyclecheck._harness.options import Ignore
+from cyclecheck._model.shapes import Origin
+from cyclecheck._report import Report
+
+
+def largest_holders(*, tensors: bool = False, min_bytes: int = 0, ignore: Ignore = ()) -> Report:
+    """Return a report of the places where the most bytes accumulate, largest first.
+
+    They are holders, not leaks: a model or a table that the program needs is among them.
+
+    Args:
+        tensors: Count only the memory of tensors and arrays, and give it by device.
+        min_bytes: Set aside the holders of less.
+        ignore: Fingerprints, owners, types or references to set aside.
+    """
+    common = options.common(ignore, strict=True, min_bytes=min_bytes)
+    rules = common.rules(Origin("__main__", "<module>"))
+    return Report(holders_result(find_largest(rules, options.flag("tensors", tensors)), rules))

@@ -1,0 +1,1 @@
+"""Watch a running program from a thread inside it."""

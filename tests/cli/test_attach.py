@@ -1,0 +1,164 @@
+"""`cyclecheck attach`, aimed only at processes that the tests start."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from cyclecheck import Report
+from tests.cli.watching import wait_for
+from tests.support import UNTRACED, cuts, python
+
+needs_remote_exec = pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
+
+# It lets any process of this user trace it, which Linux may otherwise allow its parent only.
+TARGET = """
+import ctypes, os, select, sys, time
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)
+def state():
+    import _thread, atexit, gc, signal
+    ours = ("cyclecheck", "psutil", "graphviz")
+    return (
+        [name for name in sys.modules if name.startswith(ours)],
+        [path for path in sys.path_importer_cache if not os.path.exists(os.path.dirname(path))],
+        list(sys.path), _thread._count(), gc.get_threshold(), list(gc.callbacks), sorted(globals()),
+        sys.getswitchinterval(), [signal.getsignal(n) for n in signal.valid_signals()],
+    )
+hooks, register = [], os.register_at_fork
+def spy(**new):
+    hooks.append(sys._getframe(1).f_globals["__name__"])
+    register(**new)
+os.register_at_fork = spy
+TABLE, PAGES, before = [bytes(100_000) for _ in range(200)], [], None
+before = state()
+print("ready")
+while not select.select([0], [], [], {timeout})[0]:
+    PAGES.append(bytes({size}))
+time.sleep(0.2)
+assert state() == before, (state(), before)
+assert not any("cyclecheck" in name for name in hooks), hooks
+"""
+
+
+@pytest.fixture
+def target(spawn):
+    def start(size=0, timeout=0.01):
+        # Isolated and without site-packages: it has nothing of ours.
+        process = spawn("-I", "-S", "-c", TARGET.format(size=size, timeout=timeout))
+        assert process.stdout.readline() == "ready\n"
+        return process
+
+    return start
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    (folder := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    yield folder
+    assert list(folder.iterdir()) == []
+
+
+@pytest.fixture
+def attach(tmp_path, temporary):
+    return lambda *words: python("-m", "cyclecheck", "attach", *words, cwd=tmp_path)
+
+
+def assert_unharmed(process):
+    assert process.communicate("\n", timeout=60) == ("", "")
+    assert process.returncode == 0
+
+
+def assert_refused(done, words):
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    assert words in done.stderr
+
+
+@needs_remote_exec
+def test_the_largest_holders_twice(target, attach, tmp_path):
+    process = target()
+    for _ in range(2):
+        done = attach("-o", "report.json", "--min-bytes", "5MB", process.pid)
+        assert done.returncode == 0, done.stderr
+        assert "20.0 MB in 201 objects" in done.stdout
+        assert cuts(Report.load(tmp_path / "report.json")) == ["__main__.TABLE"]
+    assert_unharmed(process)
+
+
+@needs_remote_exec
+@pytest.mark.parametrize(("size", "found"), [(50_000, ["__main__.PAGES"]), (0, [])])
+def test_what_grew_meanwhile(target, attach, tmp_path, size, found):
+    process = target(size)
+    done = attach("--for", "3", "-o", "report.json", process.pid)
+    assert done.returncode == len(found), done.stdout + done.stderr
+    assert cuts(Report.load(tmp_path / "report.json")) == found
+    assert_unharmed(process)
+
+
+@needs_remote_exec
+@pytest.mark.parametrize("ends", ["attach", "target"])
+def test_a_watch_that_is_cut_short_still_reports(target, spawn, temporary, ends):
+    process = target(50_000)
+    attach = spawn("-m", "cyclecheck", "attach", "--for", "600", "--every", "0.1", process.pid)
+    wait_for(lambda: any("PAGES" in p.read_text() for p in temporary.glob("*/answer.json")))
+    assert [folder.stat().st_mode & 0o777 for folder in temporary.iterdir()] == [0o700]
+    (attach if ends == "attach" else process).send_signal(signal.SIGTERM)
+    assert "__main__.PAGES" in attach.communicate(timeout=60)[0]
+    assert attach.returncode == 1
+    if ends == "attach":
+        assert_unharmed(process)
+
+
+@needs_remote_exec
+def test_a_blocked_target_runs_nothing_later(target, temporary):
+    process = target(timeout=None)
+    impatient = (
+        "import sys; from cyclecheck._cli import attach, main; attach.WAIT = 0.5; "
+        "sys.exit(main.main())"
+    )
+    assert_refused(python("-c", impatient, "attach", process.pid), "ran no Python in its main")
+    assert_unharmed(process)
+
+
+@needs_remote_exec
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() == 0, reason="root may trace anything")
+def test_a_target_that_may_not_be_traced(spawn, attach):
+    process = spawn("-c", "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); print(); input()")
+    process.stdout.readline()
+    assert_refused(attach(process.pid), "may not be traced")
+
+
+@needs_remote_exec
+def test_a_target_that_forbids_it(spawn, attach):
+    process = spawn("-X", "disable-remote-debug", "-c", TARGET.format(size=0, timeout=1))
+    process.stdout.readline()
+    assert_refused(attach(process.pid), "cannot be entered")
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="this Python is new enough")
+def test_an_older_python(target, attach):
+    process = target()
+    assert_refused(attach(process.pid), "3.14 or later")
+    assert_unharmed(process)
+
+
+def test_a_process_that_is_not_python_and_then_is_gone(attach):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={**os.environ, **UNTRACED}) as cat:
+        assert_refused(attach(cat.pid), "is not Python")
+    assert_refused(attach(cat.pid), f"there is no process {cat.pid}")
+
+
+@pytest.mark.parametrize(
+    ("words", "said"),
+    [
+        (["x"], "invalid int"),
+        (["9" * 30], "there is no process"),
+        (["--for", "-1", "9" * 30], "above 0"),
+        (["--every", "1", "9" * 30], "needs --for"),
+    ],
+)
+def test_wrong_usage(attach, words, said):
+    assert_refused(attach(*words), said)

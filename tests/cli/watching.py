@@ -1,0 +1,37 @@
+"""What the tests of `watch` share. Their programs count readings, so no test depends on speed."""
+
+import textwrap
+import time
+
+from tests.support import python
+
+#: `readings(n)` yields until the report has been rewritten n times.
+PRELUDE = """\
+import os, sys, time
+def readings(number, path="report.json"):
+    def stamp():
+        return os.stat(path).st_mtime_ns if os.path.exists(path) else 0
+    last, deadline = stamp(), time.monotonic() + 120
+    while number:
+        assert time.monotonic() < deadline
+        yield
+        if (now := stamp()) != last:
+            last, number = now, number - 1
+"""
+WATCH = ("-m", "cyclecheck", "watch", "--every", "0.05", "-o", "report.json")
+
+
+def write_program(folder, program):
+    (folder / "app.py").write_text(PRELUDE + textwrap.dedent(program))
+    return "app.py"
+
+
+def watch(folder, program, *options):
+    return python(*WATCH, *options, write_program(folder, program), cwd=folder)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
