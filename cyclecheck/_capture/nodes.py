@@ -107,7 +107,10 @@ def code_node(
     role = noun if noun in ("function", "frame") else "generator"
     key = f"{noun} {module}.{name}"
     former = _former_key(key, module, whole_module or module, f"{noun} ")
-    return make_node(label, key, name, module, role, (), former, True, body_of(code, module), given)
+    # Code that is compiled again and again would make a new node each time, for nothing.
+    is_bare = role == "function" and given and "__spec__" not in given and not code.co_freevars
+    body = None if is_bare else body_of(code, module)
+    return make_node(label, key, name, module, role, (), former, True, body, given)
 
 
 def _former_key(key: str, module: str, whole: str, prefix: str = "") -> str:

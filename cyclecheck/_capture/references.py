@@ -123,6 +123,30 @@ class _Reading:
 _Reader = Callable[[Any, _Reading], None]
 
 
+_Fields = tuple[list[tuple[str, Any, bool]], list[tuple[str, int]]]
+_STATIC_FIELDS: dict[int, _Fields] = {}  # of the types that never die or change
+
+
+def _fields_of(base: type) -> _Fields:
+    """Return a class's own fields: those with a harmless getter, and the offsets of the others."""
+    fields, offsets = [], []
+    python = _is_python(base)
+    trusted = not python and class_module(base) in ("builtins", "_asyncio")
+    members = list(namespace(base).items())
+    for name, member in [pair for pair in members if id(type(pair[1])) in _DESCRIPTORS]:
+        if type(name) is not str or name in ("__dict__", "__weakref__", "__closure__"):
+            continue
+        if type(member) is MemberDescriptorType or (trusted and name in _PLAIN_GETTERS):
+            fields.append((name, member.__get__, python))
+        elif not trusted and member.__objclass__ is base:
+            offset = getters.field_offset(member)
+            if offset is not None and offset < _basic_size(base):
+                offsets.append((name, offset))
+    if not flags(base) & _HEAP_TYPE:
+        _STATIC_FIELDS[id(base)] = fields, offsets
+    return fields, offsets
+
+
 class _Plan:
     """How to read the instances of one class."""
 
@@ -135,7 +159,9 @@ class _Plan:
         self.innards = ".<internal>"
         for base in reversed(mro(cls)):
             self.innards = _INNARDS.get(dotted_name(base), self.innards)
-            self._add_fields(base)
+            fields, offsets = _STATIC_FIELDS.get(id(base)) or _fields_of(base)
+            self._fields += fields
+            self._offsets += offsets
         if class_name(cls).endswith("iterator"):
             self.innards = ".<iterable>"
         self._has_dict = bool(dict_offset(cls)) and not issubclass(cls, type)
@@ -166,25 +192,6 @@ class _Plan:
             read(obj, reading)
         if self._has_dict:
             self._read_dict(obj, reading)
-
-    def _add_fields(self, base: type) -> None:
-        python = _is_python(base)
-        trusted = not python and class_module(base) in ("builtins", "_asyncio")
-        members = namespace(base)
-        if _DESCRIPTORS.isdisjoint(map(id, map(type, list(members.values())))):
-            return
-        for name, member in list(members.items()):
-            kind = type(member)
-            if type(name) is not str or name in ("__dict__", "__weakref__", "__closure__"):
-                continue
-            if kind is MemberDescriptorType or (
-                kind is GetSetDescriptorType and trusted and name in _PLAIN_GETTERS
-            ):
-                self._fields.append((name, member.__get__, python))
-            elif kind is GetSetDescriptorType and not trusted and member.__objclass__ is base:
-                offset = getters.field_offset(member)
-                if offset is not None and offset < _basic_size(base):
-                    self._offsets.append((name, offset))
 
     def remaining(self, obj: object, target: object) -> Reference:
         """Name a reference that no attribute, item or variable accounts for."""

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from cyclecheck._explain.edits import Edits
-from cyclecheck._explain.parts import Explanation, Part, explain
+from cyclecheck._explain.memo import explain_once
+from cyclecheck._explain.parts import Explanation, Part
 from cyclecheck._explain.rules import FIRST_IMPORT, MOCKS, Rules, mock_by_products
 from cyclecheck._model.findings import Finding, Payload, Result, merge_findings
 from cyclecheck._model.shapes import Route, Shape, package
 
-_REMEMBERED = 1000  # shapes, of at most this many edges each
 _NOTABLE = 256  # bytes of payload that are worth a line
 
 
@@ -51,7 +51,6 @@ class Tally:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._edits: Edits | None = None  # a clean check has no use for them
-        self._explained: dict[Shape, Explanation] = {}
         self._totals: dict[str, _Total] = {}
         self._set_aside: Counter[str] = Counter()
         self._accepted: set[str] = set()
@@ -60,7 +59,7 @@ class Tally:
         if imported and not self._rules.strict:
             self._set_aside[FIRST_IMPORT] += cycle.repeats or 1
             return
-        explained = self._explain(cycle.shape)
+        explained = self._explain(cycle.shape, bool(cycle.repeats))
         for reason in explained.reasons:
             self._set_aside[reason] += cycle.repeats or 1
         for piece in explained.pieces:
@@ -75,18 +74,13 @@ class Tally:
                 total.objects += objects
                 total.bytes += size
 
-    def _explain(self, shape: Shape) -> Explanation:
-        small = len(shape.edges) <= _REMEMBERED
-        explained = self._explained.get(shape) if small else None
-        if explained is None:
-            if self._edits is None:
-                self._edits = Edits(self._rules.origin, self._rules.packages)
-            else:
-                self._edits.look_again()
-            explained = explain(shape, self._rules, self._edits)
-            self._accepted |= explained.accepted
-            if small and len(self._explained) < _REMEMBERED:
-                self._explained[shape] = explained
+    def _explain(self, shape: Shape, is_repeat: bool) -> Explanation:
+        if self._edits is None:
+            self._edits = Edits(self._rules.origin, self._rules.packages)
+        elif not is_repeat:
+            self._edits.look_again()
+        explained = explain_once(shape, self._rules, self._edits)
+        self._accepted |= explained.accepted
         return explained
 
     def _total(self, part: Part, held: "_Held", size: int) -> _Total:

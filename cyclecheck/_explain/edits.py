@@ -5,6 +5,7 @@ the place to change and nothing of the loop around it, and docs/formats.md says 
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from cyclecheck._explain.lines import Lines
 from cyclecheck._explain.surroundings import Surroundings, surroundings_of
 from cyclecheck._model.shapes import Assignment, Node, Origin, Reference, ReferenceKind, package
 from cyclecheck._model.source import Body, Value, either
-from cyclecheck._runtime.bytecode import read
+from cyclecheck._runtime.bytecode import body_of, read
 
 _REMEMBERED = 50_000
 # Comprehensions, which from Python 3.12 have no frame, and the ids in generated names.
@@ -58,7 +59,17 @@ class Edits:
         self._origin, self._packages = origin, packages
         self._lines = Lines(origin, self._surroundings())
         self.owners = self._lines.around.owners
-        self._known: dict[Link, Edit] = {}
+        self._known: dict[Link, tuple[Edit, bool]] = {}
+        self.particular = 0  # the edits given out that might differ for another checked function
+        #: What tells the checked function from the others of its module.
+        self.checked = origin.qualname, body_of(origin.code, origin.module) if origin.code else None
+
+    @property
+    def surroundings_number(self) -> int:
+        return self._lines.around.number
+
+    def checked_code_stays_out(self, attributes: Iterable[str]) -> bool:
+        return self._lines.stays_out(attributes)
 
     def _surroundings(self) -> Surroundings:
         module, qualname = self._origin.module, self._origin.qualname
@@ -70,14 +81,23 @@ class Edits:
             self._lines = Lines(self._origin, surroundings)
 
     def of(self, link: Link) -> Edit:
-        if (edit := self._known.get(link)) is None:
+        if (known := self._known.get(link)) is None:
             if len(self._known) > _REMEMBERED:
                 self._known.clear()
             edit = self._find(*link)
+            is_general = self._is_general(link, edit)
             if not edit.assignment.site:
                 edit = replace(edit, assignment=self._lines.last_resort())
-            self._known[link] = edit
-        return edit
+            known = self._known[link] = edit, is_general
+        self.particular += not known[1]
+        return known[0]
+
+    def _is_general(self, link: Link, edit: Edit) -> bool:
+        """Say whether an edit lies in a library, and took no search of what the check calls."""
+        is_library = edit.module and edit.module != self._origin.module and not edit.moved_keys
+        is_sure = edit.variable or (link[1].site and not edit.from_outside)
+        is_exec = enters_namespace(*link) and link[0].given and edit.assignment.function
+        return bool(is_library and (is_sure or is_exec))
 
     def _find(self, source: Node, reference: Reference, target: Node) -> Edit:
         if target.role == "class":  # a class that is made once settles every loop through it

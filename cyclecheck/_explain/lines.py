@@ -49,6 +49,11 @@ class Lines:
     def _called(self) -> dict[Body, None]:
         return self.around.called_from(self.checked)
 
+    def stays_out(self, attributes: Iterable[str]) -> bool:
+        """Say whether the checked code can neither have set these, nor have called `exec`."""
+        checked = self._checked
+        return not (checked.using("exec", "eval") or any(map(checked.setting, attributes)))
+
     def last_resort(self) -> Assignment:
         if not self.checked:
             return Assignment()

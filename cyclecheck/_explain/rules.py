@@ -97,6 +97,7 @@ class Rules:
         self.strict = strict
         self.packages = tuple(packages)
         ignore = tuple(ignore)
+        self.settings = (ignore, strict, by_loop, known)  # all that explaining a cycle reads
         self.has_fingerprints = any(re.fullmatch("[0-9a-f*]+", text) for text in ignore)
         self._patterns = [(f"ignore={printable(text)!r}", _matcher(text)) for text in ignore]
         self.has_ignores = bool(self._patterns)

@@ -4,6 +4,7 @@ All the tests of one module share this, so a suite makes each search once for ea
 """
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
@@ -21,9 +22,13 @@ _MOST_CALLED = 60  # functions to follow from the checked code
 _REMEMBERED = 20_000  # searches
 
 
+_numbers = itertools.count()
+
+
 class Surroundings:
     def __init__(self, owners: Owners) -> None:
         self.owners = owners
+        self.number = next(_numbers)
         self.index = functools.cache(modules.index_of)
         self._imports = functools.cache(modules.imports_of)
         self._circles: dict[tuple[tuple[str, ...], int], list[Index]] = {}

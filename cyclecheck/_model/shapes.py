@@ -112,4 +112,6 @@ class Origin:
 
 def within(module: str, *packages: str) -> bool:
     """Say whether `module` is one of `packages`, or inside one."""
-    return any(module == name or module.startswith(name + ".") for name in packages)
+    return module.startswith(packages) and any(
+        module == name or module.startswith(name + ".") for name in packages
+    )

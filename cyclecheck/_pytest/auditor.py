@@ -226,7 +226,9 @@ class Auditor:
             merged = merge_results(results)
             test = (printable(item.nodeid, codec.TEXT_LIMIT),)
             findings = tuple(replace(finding, _tests=test) for finding in merged.findings)
-            data["result"] = codec.encode(replace(merged, findings=findings, notes=()))
+            merged = replace(merged, findings=findings, notes=())
+            data["result"] = codec.encode(merged)
+            self._summary.latest = data, merged
             data["accepted"] = sorted(merged.accepted)
         if data:
             setattr(report, REPORT_KEY, data)

@@ -51,6 +51,8 @@ class Summary:
             sent = self._worker.get(REPORT_KEY)
             self.baseline = baseline.decode(sent) if sent else baseline.Baseline()
         self.partial = False  # tests were deselected, or could not be collected
+        # The data on this process's last report, and its result, which then needs no decoding.
+        self.latest: tuple[object, Result] = None, Result()
         self._refusal = ""
         self._results: list[Result] = []
         self._growth: list[Result] = []  # one for each process
@@ -94,8 +96,10 @@ class Summary:
             self._unchecked[reason] += 1
         self._checked += reason == ""
         if "result" in data:
-            result = codec.decode(data["result"])
-            self._results.append(replace(result, accepted=frozenset(data["accepted"])))
+            sent, result = self.latest
+            if data is not sent:
+                result = replace(codec.decode(data["result"]), accepted=frozenset(data["accepted"]))
+            self._results.append(result)
             if len(self._results) > _BATCH:
                 self._results = [merge_results(self._results)]
 

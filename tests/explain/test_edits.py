@@ -257,3 +257,27 @@ def test_a_script_has_a_table_of_cuts_with_the_lines_at_its_top_level(tmp_path):
         ["Box.first", "script.py:3"],
         ["Box.second", "script.py:4"],
     ]
+
+
+def test_an_explanation_is_shared_only_where_the_checked_code_has_no_say():
+    library = """
+        class Job:
+            def __init__(self):
+                self.me = self
+        """
+    user = """
+        import library
+        def plain(): library.Job()
+        def assigns(): job = library.Job(); job.me = job
+        def first(): (a := []).append(a)
+        def second(): (b := []).append(b)
+        """
+    with loaded(library=library, app=user) as app:
+        order = (app.plain, app.assigns, app.plain, app.first, app.second)
+        assert [site(by_cut(code)[0]) for code in order] == [
+            "library.py:4",
+            "app.py:4 or library.py:4",
+            "library.py:4",
+            "app.py:5",
+            "app.py:6",
+        ]
