@@ -104,3 +104,6 @@ def run_code(code, **options):
 ON_THE_TWIN = {"_CYCLECHECK_TWIN": "1"}
 
 needs_c_reader = pytest.mark.skipif(not IS_NATIVE, reason="needs the C reader")
+
+#: How often a watched program's repaired twin has to be clean.
+REPEATS = int(os.environ.get("CYCLECHECK_REPEATS", "1"))

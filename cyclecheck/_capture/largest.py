@@ -3,11 +3,12 @@
 from array import array
 from collections import Counter
 from dataclasses import replace
+from types import FunctionType
 
 from cyclecheck import _frameworks
 from cyclecheck._capture.experts import Storage
 from cyclecheck._capture.heap import Heap
-from cyclecheck._capture.roots import OURS, CallerState
+from cyclecheck._capture.roots import HIDDEN, OURS, CallerState
 from cyclecheck._capture.routes import Detour, Routes
 from cyclecheck._explain.largest import Holder, Largest
 from cyclecheck._explain.rules import Rules
@@ -71,6 +72,8 @@ class _Search:
     def _is_scattered(self, places: Places, place: int) -> bool:
         """The constants of code, and the like, are many small roots with only a class in common."""
         node, count = places.firsts[place], places.counts[place]
+        if self._heap.cls(node) is FunctionType and self._tree.phases[node] == HIDDEN:
+            return True  # it is about to be called
         is_plain = self._heap.cls(node) is tuple or self._heap.cls(node) is dict
         return count > 1 and is_plain and places.bytes[place] < _SMALL_ROOT * count
 

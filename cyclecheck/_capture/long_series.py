@@ -11,8 +11,10 @@ from cyclecheck._capture.series import Series
 from cyclecheck._explain.rules import Rules
 from cyclecheck._graph.history import History
 from cyclecheck._graph.paths import Tree
+from cyclecheck._runtime.interpreter import FREE_THREADED
 
 _LARGEST_BLOCK = 512  # bytes; a larger object is on the C heap
+_BUILT_IN = frozenset(map(id, (bytes, bytearray, str, int, tuple, list, dict, set, frozenset)))
 
 
 class Weights(NamedTuple):
@@ -51,14 +53,19 @@ class LongSeries(Series):
     def _weigh(self, tree: Tree) -> Weights:
         sizes = tree.graph.sizes
         garbage = tree.unreached(sizes)
-        return Weights(self.bytes, garbage, sum([n for n in sizes if n > _LARGEST_BLOCK]))
+        large = [n for n in sizes if n > _LARGEST_BLOCK]
+        if FREE_THREADED:  # its own allocator has all but the buffers of extensions
+            foreign = [address not in _BUILT_IN for address in tree.graph.classes]
+            pairs = zip(sizes, tree.graph.kinds, strict=True)
+            large = [n for n, kind in pairs if n > _LARGEST_BLOCK and foreign[kind]]
+        return Weights(self.bytes, garbage, sum(large))
 
-    def unnamed(self) -> list[list[int]]:
-        """Return the bytes gained in each interval, for each holder that has no name yet."""
+    def steps(self, unnamed: bool = False) -> list[list[int]]:
+        """Return the bytes gained in each interval by each holder, or by each that has no name."""
         return [
             [growth.bytes.get(interval, 0) for interval in self._tracks.span]
             for growth in self._growth
-            if growth.key not in self._growers and growth.key not in self.history.absent
+            if not (unnamed and (growth.key in self._growers or growth.key in self.history.absent))
         ]
 
     @property

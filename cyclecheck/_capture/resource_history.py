@@ -13,10 +13,13 @@ from cyclecheck._capture.heap import Heap
 from cyclecheck._capture.resource_series import Key, ResourceSeries, parts_of
 from cyclecheck._capture.resources import Group
 from cyclecheck._explain.rules import Rules
+from cyclecheck._graph.heap import WIDEST
 from cyclecheck._graph.places import Change
 from cyclecheck._model.survivors import Survivors
 
 FEW = 5  # a pool or a burst of requests explains that many more
+
+_LAYERS = 3
 
 
 class ResourceHistory(ResourceSeries):
@@ -65,7 +68,8 @@ class ResourceHistory(ResourceSeries):
         self._named.update(zip(groups, named, strict=True))
         fresh = set(change.fresh)
         for key, group in groups.items():
-            self._parts.update(dict.fromkeys(parts_of(heap, group, fresh), key))
+            wrappers = _wrappers(heap, change, group.nodes) if key[0] == "descriptors" else ()
+            self._parts.update(dict.fromkeys({*parts_of(heap, group, fresh), *wrappers}, key))
 
     def keep(self, readings: Sequence[int]) -> None:
         thinned = {key: [counts[n] for n in readings] for key, counts in self.counts.items()}
@@ -85,6 +89,15 @@ class ResourceHistory(ResourceSeries):
             for key, each in self._named.items()
             if (counts := self.counts[key])[-1] - counts[0] >= FEW and self._grows(counts)
         }
+
+
+def _wrappers(heap: Heap, change: Change, nodes: list[int]) -> set[int]:
+    """Return the new objects around some, as a text file and its buffer are around a raw one."""
+    born, found = list(filter(change.is_born, change.fresh)), set(nodes)
+    for _ in range(_LAYERS):
+        found.update([n for n in born if not found.isdisjoint(heap.graph.successors(n)[:WIDEST])])
+        found -= heap.roots.keys()
+    return found
 
 
 def _tasks(heap: Heap) -> dict[Key, Group]:

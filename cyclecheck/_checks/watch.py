@@ -54,7 +54,7 @@ class Watcher:
 
     def _at_exit(self) -> None:
         """Nobody has asked for the report, so print it. The program is over: no more readings."""
-        result = self._session.stop().result
+        result = self._session.stop_at_end().result
         if result.timeline or not self._outputs.in_worker:
             self._outputs.save(result)
         if result.findings or not self._outputs.in_worker:

@@ -79,6 +79,8 @@ def run_to_its_end(
     stopped = isinstance(failure, KeyboardInterrupt)
     code = failure.code if isinstance(failure, SystemExit) else int(failure is not None)
     end = End.STOPPED if stopped else End.NORMAL if failure is None else End.FAILED
+    if isinstance(code, int) and code - 128 in (signal.SIGINT, signal.SIGTERM):
+        end = End.STOPPED  # a handler's way of saying so
     status = conclude_once(end, code if isinstance(code, int) else 1)
     if stopped and any(not thread.daemon for thread in threading.enumerate()[1:]):
         atexit._run_exitfuncs()  # whoever stops a program does not want to wait for its threads

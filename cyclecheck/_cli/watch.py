@@ -26,7 +26,7 @@ def main(arguments: argparse.Namespace) -> int:
     session = Session(common.rules(Origin("__main__", "<module>")), arguments.every, outputs)
 
     def conclude(end: End) -> int:
-        verdict, workers = session.stop(), outputs.gather()
+        verdict, workers = session.stop_at_end(), outputs.gather()
         notes = [*verdict.result.notes, *console.late_option(words, paths)]
         if workers:
             notes.append(f"This is the first process. {counted(len(workers), 'worker')} grew.")
@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> int:
         return 1 if result.findings or workers else 0 if verdict.decided else 4
 
     def conclude_in_worker() -> None:
-        result = session.stop().result
+        result = session.stop_at_end().result
         if result.timeline:
             outputs.save(result)
         if not outputs.hand_over(result) and result.findings:

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cyclecheck._capture.long_series import LongSeries
@@ -25,7 +25,9 @@ from cyclecheck._watch import threads
 _MOST, _OLD, _LATEST = 48, 19, 12  # readings before thinning, and those that it keeps
 _BRIEF = 0.25  # seconds for which a reading that names holders may stop the program
 _LONGEST_HOLD = 10.0
+_EAGER_READINGS = 6  # in a row; ten others earn one more
 _NATIVE_NOISE = 5_000_000  # bytes
+_LONGER = "Watch for longer, or set a shorter period."
 _NATIVE = (
     "no Python object accounts for it. Run the program under a native profiler, such as "
     "`memray run --native` or heaptrack, to find the allocation."
@@ -56,6 +58,8 @@ class Record:
         self._points: list[Point] = []
         self._began = 0.0
         self._cost = 0.0  # of the last reading
+        self.eager = True  # the next reading should come soon, although that is dear
+        self._credit = float(_EAGER_READINGS)
         self._enough = rules.min_bytes // 4
 
     def read(self) -> None:
@@ -78,6 +82,30 @@ class Record:
             Point(now - self._began, len(sys.modules), in_memory, *weights[:2], others)
         )
         self._cost = time.thread_time() - cpu
+        self._plan()
+
+    def _plan(self) -> None:
+        """Be eager just after start-up, and while a holder has begun to grow."""
+        since_start_up = len(self._points) - 1 - self._last_import()
+        self._credit = (
+            min(self._credit + 0.1, _EAGER_READINGS) if since_start_up else _EAGER_READINGS
+        )
+        wanted = since_start_up < trend.LEAST_READINGS or bool(self._new_risers())
+        self.eager = (wanted or self._lacks_a_name()) and self._credit >= 1
+        self._credit -= self.eager
+
+    def _last_import(self) -> int:
+        """Return the first reading after the last burst of imports."""
+        pairs = enumerate(pairwise(self._points), 1)
+        return max((n for n, (one, two) in pairs if two.modules > one.modules + 5), default=0)
+
+    def _new_risers(self) -> list[list[int]]:
+        """Return the steps of the holders that have just gained much, too seldom to be judged."""
+        return [
+            steps
+            for steps in self._series.steps()
+            if steps[-1] > self._enough and sum(s > 0 for s in steps) < trend.LEAST_READINGS - 1
+        ]
 
     def close(self) -> None:
         self._series.close()
@@ -90,7 +118,7 @@ class Record:
         """Say whether a holder that could soon be a finding has no name."""
         return self._series.resources.lacks_a_name() or any(
             sum(steps) > self._enough and sum(steps[len(steps) // 2 :]) > 0
-            for steps in self._series.unnamed()
+            for steps in self._series.steps(unnamed=True)
         )
 
     def _grows(self, values: Sequence[int]) -> bool:
@@ -106,17 +134,19 @@ class Record:
         if len(points) < trend.LEAST_READINGS:
             note = (
                 f"Too few readings to tell: {len(points)}, and it takes {trend.LEAST_READINGS}. "
-                "Watch for longer, or set a shorter period."
+                f"{_LONGER}"
             )
             return Verdict(Result(notes=(note,), timeline=self._timeline(())), False)
         everything = self._series.growing()
         groups = [group for group in everything if group.resource is None]
         growing = [group for group in groups if self._grows(group.series)]
+        if len(growing) > 1 or len(everything) > len(groups):
+            growing = [group for group in growing if not _is_weak_registry(group)]
         held = leak_result(growing, self._rules, growth=True)
         named = merge_results([held, *(self._resource(g) for g in everything if g.resource)])
         result = merge_results([named, leak_result((), self._rules, others=self._native())])
         findings = tuple(map(self._timed, result.findings))
-        waiting = self._unnamed_notes()
+        waiting = self._open_questions()
         notes = (
             *doubt_notes(self._series.doubts()),
             *waiting,
@@ -148,11 +178,7 @@ class Record:
 
     def _native(self) -> list[Finding]:
         """Return a finding if the C heap grows by more than the objects do. Imports add to it."""
-        points = self._points
-        last_import = max(
-            (n for n in range(1, len(points)) if points[n].modules > points[n - 1].modules + 5),
-            default=0,
-        )
+        points, last_import = self._points, self._last_import()
         times, values = self._times[last_import:], [p.native for p in points[last_import:]]
         least = max(_NATIVE_NOISE, self._enough)
         if not trend.keeps_growing(times, values, least):
@@ -163,12 +189,20 @@ class Record:
         finding = unheld("native heap", self._rules, held=values[-1] - values[0], fix=_NATIVE)
         return [as_growth(finding, [values[0]] * last_import + values, "bytes")]
 
-    def _unnamed_notes(self) -> list[str]:
+    def _open_questions(self) -> list[str]:
+        """Return a note if the readings so far are no ground to say that nothing else grows."""
+        least, times = max(self._rules.min_bytes, 100_000), self._times
+        unnamed = [
+            steps
+            for steps in self._series.steps(unnamed=True)
+            if self._grows(list(accumulate(steps, initial=0)))
+        ]
+        sparse = times[-1] - times[-3] > times[-1] / 4  # two intervals are much of the run
+        rising = [steps for steps in self._new_risers() if sparse and steps[-2] > self._enough]
         return [
-            f"A holder has gained {size(sum(steps))}, and the next reading is needed to name it."
-            for steps in self._series.unnamed()
-            if sum(steps) >= max(self._rules.min_bytes, 1)
-            and self._grows(list(accumulate(steps, initial=0)))
+            f"Too few readings to tell about a holder that has gained {size(sum(steps))}. {_LONGER}"
+            for steps in unnamed + rising
+            if sum(steps) >= least
         ][:1]
 
     def _level_notes(self, groups: Sequence[Survivors]) -> list[str]:
@@ -204,6 +238,11 @@ class Record:
 
 
 _NOTHING = contextlib.nullcontext()
+
+
+def _is_weak_registry(group: Survivors) -> bool:
+    """A WeakSet, such as asyncio's of its tasks, grows only because something else does."""
+    return any(node.name == "WeakSet" for _, node in group.route.steps[-3:])
 
 
 def _to_holder(group: Survivors) -> Route:

@@ -11,8 +11,8 @@ if sys.platform != "win32":
 POLL = 0.1  # seconds between looks at resident memory, and the shortest period
 
 _LONGEST = 300.0  # seconds, unless a reading is too dear for that
-_SETTLED, _EAGER = 45, 3  # a reading's cost goes this many times into the wait that follows it
-_SETTLING = 30.0  # seconds, at least
+_SETTLED, _EAGER = 50, 2  # a reading's cost goes this many times into the wait that follows it
+_BRIEF_RUN = 30.0  # seconds, for which cheap readings stay frequent
 _SURGE = 32_000_000  # bytes
 
 
@@ -33,6 +33,7 @@ class Schedule:
     age: float  # seconds since the watch began
     cost: float  # the reading's CPU time
     peak: int
+    eager: bool  # a few more readings would settle a question
 
     @property
     def wait(self) -> float:
@@ -40,9 +41,9 @@ class Schedule:
             return max(self.every - self.cost, self.every / 2)
         if self.planned:
             return max(POLL, self.planned / 12, _EAGER * self.cost)
-        settled = _SETTLED * self.cost
-        affordable = settled * min(self.age / max(settled, _SETTLING), 1) ** 2
-        return max(POLL, min(self.age / 12, _LONGEST), affordable, _EAGER * self.cost)
+        settled = _SETTLED * self.cost * min(self.age / _BRIEF_RUN, 1) ** 2
+        affordable = _EAGER * self.cost if self.eager else max(settled, _EAGER * self.cost)
+        return max(POLL, min(self.age / 12, _LONGEST), affordable)
 
     def is_due(self, waited: float, peak: int) -> bool:
         """A process that grows fast may soon be killed, so it is read early."""

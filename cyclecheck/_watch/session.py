@@ -19,6 +19,7 @@ from cyclecheck._watch.record import Record, Verdict
 from cyclecheck._watch.schedule import POLL, Schedule, peak
 
 _FORK_WAIT = 30.0  # seconds, in case the forking thread has a lock that a reading waits for
+_TEARDOWN = 1.0  # seconds
 
 
 class Listener:
@@ -71,11 +72,11 @@ class Session:
         self._renew()
 
     def _renew(self) -> None:
-        self.verdict = Verdict(Result(notes=("There was no reading.",)), False)
+        self.verdict = self._before = Verdict(Result(notes=("There was no reading.",)), False)
         self.running = False
         self._record, self._process = Record(self._rules), os.getpid()
         self._began = self._last = time.monotonic()
-        self._schedule = Schedule(self._every, self._planned, 0, 0, peak())
+        self._schedule = Schedule(self._every, self._planned, 0, 0, peak(), True)
         self._asked = self._alive = False
         self._bell = threads.new_lock()  # released to wake the thread
         self._bell.acquire()
@@ -103,6 +104,16 @@ class Session:
         if self._process == os.getpid():
             with _turn():
                 self._leave()
+        return self.verdict
+
+    def stop_at_end(self) -> Verdict:
+        """Stop as the program ends. A reading that saw it take itself apart does not count."""
+        last, before = self.stop(), self._before
+        now, then = last.result.timeline, before.result.timeline
+        if now and then and time.monotonic() - self._last < _TEARDOWN:
+            lost = len(last.result.findings) < len(before.result.findings)
+            if lost and now.named + now.objects < then.objects + then.named // 2:
+                self.verdict = before
         return self.verdict
 
     def join(self) -> None:
@@ -143,11 +154,11 @@ class Session:
             try:
                 with threads.no_collections():
                     self._record.read()
-                    self.verdict = self._record.verdict()
+                    self._before, self.verdict = self.verdict, self._record.verdict()
                     (self._listener.asked if asked else self._listener.read)(self.verdict)
                     cost, self._last = time.thread_time() - cpu, time.monotonic()
-                    age = self._last - self._began
-                    self._schedule = Schedule(self._every, self._planned, age, cost, peak())
+                    age, eager = self._last - self._began, self._record.eager
+                    self._schedule = Schedule(self._every, self._planned, age, cost, peak(), eager)
             except Exception as error:
                 self._fail(error)
 

@@ -88,6 +88,7 @@ def undisturbed(seconds: float) -> Iterator[None]:
         reader.keep_gil(False)
         if sys.getswitchinterval() == ours:
             sys.setswitchinterval(before + 1e-7)  # it rounds down to microseconds
+        pause(0.001)  # and those that wait now have the long one
 
 
 def excuse_fork(ours: int) -> None:

@@ -10,11 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import cycles, leaks, resources, tools
+from tests.benchmarks import cycles, leaks, resources, tools, watching
 from tests.benchmarks.measure import child
 
 BENCHMARKS = {
-    f.__name__: f for module in (cycles, leaks, resources, tools) for f in module.BENCHMARKS
+    f.__name__: f
+    for module in (cycles, leaks, resources, tools, watching)
+    for f in module.BENCHMARKS
 }
 
 

@@ -182,11 +182,12 @@ def test_noise_around_a_level_is_no_growth_and_growth_shows_through_it():
 
 
 def test_readings_thin_out_and_follow_a_surge():
-    def schedule(age, cost, every=None):
-        return Schedule(every, 0, age, cost, 100_000_000)
+    def schedule(age, cost, every=None, eager=False):
+        return Schedule(every, 0, age, cost, 100_000_000, eager)
 
     assert schedule(1, 0.02).wait < 0.2
     assert 1 / schedule(60, 1).wait < 0.025
+    assert schedule(60, 1, eager=True).wait == 5
     assert schedule(600_000, 0.02).wait == 300
     assert not schedule(600_000, 1).is_due(10, 110_000_000)
     assert schedule(600_000, 1).is_due(10, 140_000_000)

@@ -1,5 +1,6 @@
 """`cyclecheck attach`, aimed only at processes that the tests start."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -64,7 +65,10 @@ def temporary(tmp_path, monkeypatch):
 
 @pytest.fixture
 def attach(tmp_path, temporary):
-    return lambda *words: python("-m", "cyclecheck", "attach", *words, cwd=tmp_path)
+    def run(*words, **options):
+        return python("-m", "cyclecheck", "attach", *words, cwd=tmp_path, **options)
+
+    return run
 
 
 def assert_unharmed(process):
@@ -124,11 +128,13 @@ def test_a_blocked_target_runs_nothing_later(target, temporary):
 
 
 @needs_remote_exec
-@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() == 0, reason="root may trace anything")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prctl")
 def test_a_target_that_may_not_be_traced(spawn, attach):
+    """The target makes itself undumpable. Root gives up CAP_SYS_PTRACE for the command."""
     process = spawn("-c", "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); print(); input()")
     process.stdout.readline()
-    assert_refused(attach(process.pid), "may not be traced")
+    done = attach(process.pid, preexec_fn=lambda: ctypes.CDLL(None).prctl(24, 19, 0, 0, 0))
+    assert_refused(done, "may not be traced")
 
 
 @needs_remote_exec

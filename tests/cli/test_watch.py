@@ -1,10 +1,11 @@
+import re
 import signal
 
 import pytest
 
 from cyclecheck import Report
 from tests.cli.watching import WATCH, wait_for, watch, write_program
-from tests.support import cuts, python
+from tests.support import ROOT, cuts, python
 
 LOCAL = """
     def train():
@@ -54,6 +55,7 @@ def test_with_no_options_a_short_script_is_judged(tmp_path):
     ("arguments", "status", "words"),
     [
         (["-c", "pass"], 4, "Too few readings to tell"),
+        (["-c", "raise SystemExit(143)"], 4, "Too few readings to tell"),
         (["-c", "1/0"], 3, "ZeroDivisionError"),
         (["-c", "import os; os._exit(7)"], 3, "Too few readings"),
         (["--every", "0", "-c", "pass"], 2, "--every: must be a number of seconds above 0"),
@@ -79,6 +81,29 @@ def test_a_service_reports_on_sigusr1_and_however_it_is_stopped(tmp_path, spawn,
     assert service.wait(60) == (-number if number == signal.SIGKILL else 1)
     assert ("Wrote report.json" in service.stderr.read()) == (number != signal.SIGKILL)
     assert cuts(saved(tmp_path)) == ["__main__.PAGES"]
+
+
+def test_a_reading_that_falls_in_the_shutdown_hides_nothing(tmp_path):
+    program = """
+        import cyclecheck
+        watcher, PAGES = cyclecheck.watch(every=3600), []
+        for _ in range(6):
+            PAGES.append(bytes(1_000_000)); watcher.report()
+        PAGES.clear()
+        assert watcher.report().ok
+    """
+    done = python(write_program(tmp_path, program), cwd=tmp_path)
+    assert (done.returncode, "__main__.PAGES" in done.stderr) == (0, True)
+
+
+@pytest.mark.slow
+def test_the_manuals_example(tmp_path):
+    def words(text):
+        return re.sub(r"\d[\d.,]*( [kM]?B)?", "", text.partition("Of the")[0]).split()
+
+    done = python("-m", "cyclecheck", "watch", ROOT / "docs/examples/shop.py", cwd=tmp_path)
+    shown = (ROOT / "docs/watch.md").read_text().partition("```text")[2]
+    assert (done.returncode, words(done.stderr)) == (1, words(shown))
 
 
 def test_sigusr1_is_the_programs_if_it_wants_it(tmp_path):
