@@ -5,15 +5,15 @@ from itertools import accumulate
 
 from cyclecheck._capture.growers import Growers
 from cyclecheck._capture.heap import Heap
+from cyclecheck._frameworks import TENSORFLOW
 from cyclecheck._graph.growth import is_steady
 from cyclecheck._graph.places import Change
-from cyclecheck._model.shapes import within
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._runtime.introspect import class_module
 
 _ENOUGH = 3  # intervals before like steps mean anything
 _NAMED, _SHOWN = 30, 3
-_TENSORFLOW = "the references that TensorFlow itself never releases"
+_LOST = "the references that TensorFlow itself never releases"
 
 
 @dataclass(slots=True)
@@ -58,8 +58,7 @@ class Drifts:
 
     def found(self, least: int, beside_growth: bool) -> list[Survivors]:
         drifts = [d for d in self._by_address.values() if d.survivors and least >= _ENOUGH]
-        # TensorFlow takes a reference to its class, and to a capsule, with each eager tensor.
-        noisy = any(d.survivors and _is_tensorflows(d.survivors) for d in drifts)
+        noisy = any(d.survivors and TENSORFLOW.loses_references_to(d.survivors) for d in drifts)
         found = []
         for drift in drifts:
             if drift.survivors is not None and not (
@@ -68,12 +67,8 @@ class Drifts:
                 steps = [drift.steps.get(number + 1, 0) for number in range(self._intervals)]
                 series = tuple(accumulate(steps, initial=0))
                 found.append(replace(drift.survivors, count=1, drift=series[-1], series=series))
-                if noisy and (drift.is_common or _is_tensorflows(drift.survivors)):
-                    found[-1].set_aside = _TENSORFLOW
+                if noisy and (drift.is_common or TENSORFLOW.loses_references_to(drift.survivors)):
+                    found[-1].set_aside = _LOST
         found.sort(key=lambda each: (not each.route.end.module, -abs(each.drift)))
         shown = [each for each in found if each.drift and not each.set_aside][:_SHOWN]
         return shown + [each for each in found if each.set_aside]
-
-
-def _is_tensorflows(survivors: Survivors) -> bool:
-    return within(survivors.route.end.module, "tensorflow", "keras")

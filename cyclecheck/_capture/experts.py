@@ -24,6 +24,7 @@ _CONTENTS: dict[type, Callable[[Any], int]] = {
 }
 _BASES = tuple(_CONTENTS)
 _HEADER = 16
+_DEVICE_BLOCK = 512  # bytes; the least that torch's and CuPy's allocators hand out
 
 
 class Storage:
@@ -46,17 +47,26 @@ class Experts:
     def __call__(self, cls: type) -> Expert | None:
         if cls is Storage:
             return lambda storage, _: (storage.bytes, [])
+        for adapter, tensor_types in self._adapters:
+            if adapter.knows(cls):
+                is_tensor = any(t is b for t in tensor_types for b in mro(cls))
+                return functools.partial(
+                    self._read, adapter, is_tensor and not adapter.weighs_itself
+                )
         if issubclass(cls, _BASES):
             base = next(base for base in _BASES if issubclass(cls, base))
             return functools.partial(_weigh_buffer, _CONTENTS[base])
-        for adapter, tensor_types in self._adapters:
-            if adapter.knows(cls):
-                # NumPy's own __sizeof__ includes the buffer.
-                stored = adapter.name != "numpy" and any(
-                    t is b for t in tensor_types for b in mro(cls)
-                )
-                return functools.partial(self._read, adapter, stored)
         return None
+
+    def bytes_by_device(self) -> dict[str, int]:
+        """Return what the tensors that were read take on each device, in whole blocks."""
+        found: dict[str, int] = {}
+        for storage in self._storages.values():
+            devices = storage.device.split(", ")  # a sharded array is on several
+            for device in devices:
+                blocks = -(-storage.bytes // len(devices) // _DEVICE_BLOCK)
+                found[device] = found.get(device, 0) + blocks * _DEVICE_BLOCK
+        return found
 
     def _read(
         self, adapter: _frameworks.Adapter, stored: bool, obj: object, size: int

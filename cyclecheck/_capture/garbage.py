@@ -102,7 +102,7 @@ class Cycle:
     def _add_what_arrays_hold(self) -> None:
         """NumPy keeps an array's base and items from the collector, and so from the reader."""
         held = self._held
-        arrays = set(map(id, _frameworks.arrays(held)))
+        arrays = bool(_frameworks.arrays(held))
         unseen = {id(obj): obj for obj in with_payload(held)[len(held) :]} if arrays else {}
         for place, obj in enumerate(held) if unseen else ():
             for key in map(id, referents([obj])):

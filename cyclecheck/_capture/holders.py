@@ -102,6 +102,17 @@ class _Search:
         if any(each.operations and not each.hidden for each in found):
             # What a graph saved is held from C++, and its bytes are counted with that graph.
             found = [each for each in found if each.bytes or not (each.hidden and each.tensors)]
+        # A compiled function holds another array over the memory of one that it captured.
+        named = {kind for each in found if each.bytes and not each.hidden for kind in each.tensors}
+        found = [
+            e
+            for e in found
+            if e.bytes or not (e.hidden and e.tensors and named >= e.tensors.keys())
+        ]
+        for each in found:
+            if each.hidden and not each.set_aside:
+                reasons = (adapter.cannot_judge(each) for adapter in _frameworks.active())
+                each.set_aside = next(filter(None, reasons), "")
         return [each for each in found if not each.hidden or self._blame_keeper(each)]
 
     def _choose(self) -> tuple[list[_Group], list[_Group]]:

@@ -96,12 +96,12 @@ class _Search:
         found: dict[str, Counter[int]] = {}
         for node in heap.instances(Storage):
             found.setdefault(heap.object(node).device, Counter())[node] = graph.sizes[node]
-        numpy = _frameworks.NUMPY
-        for cls in numpy.tensor_types() if numpy.is_imported() else ():
-            for node in heap.instances(cls):  # an array that owns its buffer has it in its size
-                if cls.flags.__get__(heap.object(node)).owndata:  # type: ignore[attr-defined]
-                    info = numpy.describe(heap.object(node))
-                    found.setdefault(info.device, Counter())[node] = info.new_bytes(set())
+        for adapter in _frameworks.active():
+            for cls in adapter.tensor_types() if adapter.weighs_itself else ():
+                for node in heap.instances(cls):
+                    if adapter.owns_memory(heap.object(node)):
+                        info = adapter.describe(heap.object(node))
+                        found.setdefault(info.device, Counter())[node] = info.new_bytes(set())
         return found
 
     def _column(self, amounts: Counter[int]) -> Ints:

@@ -9,10 +9,10 @@ from cyclecheck._runtime.twin.objects import referents as get_referents
 
 
 def referents(objects: list[object]) -> list[object]:
-    """Return what `objects` refer to, with the references that NumPy hides from the collector."""
+    """Return what `objects` refer to, with the references that arrays hide from the collector."""
     found = get_referents(*objects)
-    for array in _frameworks.arrays(objects):
-        found += [target for _, target in _frameworks.NUMPY.unreported_references(array)]
+    for adapter, array in _frameworks.arrays(objects):
+        found += [target for _, target in adapter.unreported_references(array)]
     return found
 
 

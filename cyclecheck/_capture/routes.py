@@ -53,7 +53,7 @@ class Routes:
     def __init__(self, heap: Heap, rules: Rules) -> None:
         self.heap, self.graph = heap, heap.graph
         self._namer = Namer()
-        self._rules = leak_rules(rules)
+        self._rules = rules
 
     def node(self, node: int) -> Node:
         return self._namer.node(self.heap.object(node))
@@ -124,12 +124,14 @@ class Routes:
         return []
 
     def reason(self, hops: Iterable[tuple[Node, Reference, Node]]) -> str:
-        return next(filter(None, (first_reason(self._rules, *hop) for hop in hops)), "")
+        rules = leak_rules(self._rules)
+        return next(filter(None, (first_reason(rules, *hop) for hop in hops)), "")
 
     def objection(self, named: Named, head: int, detour: Detour) -> str:
         """Return why the way to `chain[head]` does not count, and note what to avoid next time."""
+        rules = leak_rules(self._rules, named.route)
         for hop, end in zip(named.route.hops(), named.ends, strict=True):
-            if end <= head and (reason := self.reason([hop])):
+            if end <= head and (reason := first_reason(rules, *hop)):
                 if end < head and not hop[2].module:
                     # To ignore `mylib.HISTORY` is to ignore that list, under whatever other name.
                     detour.nodes.add(named.chain[end])

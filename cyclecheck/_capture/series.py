@@ -25,6 +25,7 @@ from cyclecheck._graph.growth import Growth, Tracks
 from cyclecheck._graph.paths import Tree
 from cyclecheck._graph.places import Baseline, Change
 from cyclecheck._memory.blocks import clear_type_cache
+from cyclecheck._memory.devices import DeviceHistory, allocated
 from cyclecheck._memory.gauge import Gauge
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._runtime.interpreter import FREE_THREADED, has_other_threads
@@ -63,6 +64,7 @@ class Series:
         finish_our_imports()
         self.readings = 0
         self.bytes = 0  # in all that the roots reached in the last reading
+        self.on_devices: dict[str, int] = {}  # the bytes of all tensors in the last reading
         self._census = census
         self._rules, self._collects = rules, collect
         self._tracks, self._drifts = Tracks(misses, window), Drifts(misses)
@@ -107,6 +109,7 @@ class Series:
         places, loose = heap.places(tree, size)
         self._loose = loose
         self.readings += 1
+        self.on_devices = heap.experts.bytes_by_device()
         self.bytes = sum(places.bytes[p] for p in {places.of_node[n] for n in tree.roots} - {-1})
         at_exit = atexit._ncallbacks()
         self._more_at_exit += self.readings > 1 and at_exit > self._at_exit
@@ -222,7 +225,11 @@ class Series:
 
 
 def take_reading(
-    series: Series, caller: CallerState, gauges: Sequence[Gauge] = (), name: bool = True
+    series: Series,
+    caller: CallerState,
+    gauges: Sequence[Gauge] = (),
+    name: bool = True,
+    devices: DeviceHistory | None = None,
 ) -> None:
     """Add a reading to a series. What it allocates stays outside the intervals of the gauges."""
 
@@ -238,6 +245,8 @@ def take_reading(
     for gauge in gauges:
         gauge.arrive()
     series.read(caller, name, collect)
+    if devices is not None:
+        devices.add(allocated(), series.on_devices)
     gc.collect(0)
     for gauge in gauges:
         gauge.leave()

@@ -45,7 +45,7 @@ def _weigher(cls: type, storages: set[object]) -> Callable[[Any], int]:
     if issubclass(cls, _CTYPES_DATA):
         return lambda obj: own(obj) + ctypes.sizeof(obj)
     adapter = _frameworks.adapter_for(cls)
-    if adapter is None or not adapter.tracked:  # NumPy's own __sizeof__ includes the buffer
+    if adapter is None or adapter.weighs_itself:
         return own
     return lambda obj: own(obj) + adapter.describe(obj).new_bytes(storages)
 

@@ -11,6 +11,7 @@ from typing import Self
 from cyclecheck._capture.census import SCALARS, Census
 from cyclecheck._capture.roots import CallerState
 from cyclecheck._capture.series import Series, take_reading
+from cyclecheck._explain.device_growth import judge_devices
 from cyclecheck._explain.leak_results import leak_result, types_text, unheld, with_notes
 from cyclecheck._explain.leaks import as_growth
 from cyclecheck._explain.unheld_growth import (
@@ -26,6 +27,7 @@ from cyclecheck._harness.options import Ignore, OutputDir
 from cyclecheck._harness.run import caller, failure, origin_of_frame, warn
 from cyclecheck._memory import native as native_heap
 from cyclecheck._memory.blocks import allocated_blocks
+from cyclecheck._memory.devices import DeviceHistory
 from cyclecheck._memory.gauge import Gauge
 from cyclecheck._memory.process import resident
 from cyclecheck._model.findings import Finding, Result, doubt_notes
@@ -52,7 +54,7 @@ class MemoryChecker:
     Args:
         native: None fails when the native heap grows by nearly the same amount in all intervals
             but one, given at least four. True fails on any growth in all intervals but one. False
-            does not read the native heap.
+            does not read the native heap. Memory on a device that no tensor owns is judged alike.
         ignore: As in :func:`assert_no_garbage_created`.
         output_dir: As in :func:`assert_no_garbage_created`.
         min_bytes: As in :func:`assert_no_garbage_created`.
@@ -76,6 +78,7 @@ class MemoryChecker:
         self._census = Census()
         self._series = Series(self._rules, misses=1, census=self._census)
         self._blocks, self._heap = Gauge(allocated_blocks), Gauge(native_heap.heap_in_use)
+        self._devices = DeviceHistory()
         self._resident: list[int] | None = None  # after each snapshot, if it has to stand in
 
     def __enter__(self) -> Self:
@@ -105,7 +108,9 @@ class MemoryChecker:
         if not self._inside:
             raise RuntimeError("record_snapshot() must be called inside `with MemoryChecker():`")
         native = self._native is not False and self._resident is None
-        take_reading(self._series, CallerState(), [self._blocks, self._heap][: 1 + native])
+        gauges = [self._blocks, self._heap][: 1 + native]
+        devices = None if self._native is False else self._devices
+        take_reading(self._series, CallerState(), gauges, devices=devices)
         if self._resident is not None:
             self._resident.append(resident())
 
@@ -203,12 +208,20 @@ class MemoryChecker:
                 f"These Python objects were allocated in every snapshot possibly except one "
                 f"(New Python objects: {types_text(gained)})",
             )
-        others, notes = self._native_growth(least, groups, has_holder(result))
+        on_devices, device_notes = judge_devices(
+            self._devices,
+            least,
+            self._rules,
+            enough=intervals >= _ENOUGH,
+            any_pace=bool(self._native),
+        )
+        others, notes = self._native_growth(least, groups, has_holder(result) or bool(on_devices))
+        others += on_devices
         if not has_holder(result):
             if not others and intervals >= _ENOUGH:
                 others = block_growth(self._blocks.steps, least, groups, self._rules)
             result = with_unheld(groups, others, self._rules, growth=True)
-        return with_notes(result, *notes)
+        return with_notes(result, *device_notes, *notes)
 
     def _native_growth(
         self, least: int, groups: list[Survivors], explained: bool

@@ -1,10 +1,11 @@
-"""assert_no_leak: call a function many times and watch the memory of the process."""
+"""assert_no_leak: call a function many times and watch the process and its devices."""
 
 import contextlib
 import math
 import sys
 import time
 import tracemalloc
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from cyclecheck._harness.diagnosis import diagnose
 from cyclecheck._harness.forms import require_plain_function
 from cyclecheck._harness.options import OutputDir
 from cyclecheck._harness.run import Run, failure, origin_of, warn
-from cyclecheck._memory import native
+from cyclecheck._memory import devices, native
 from cyclecheck._memory.process import resident
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import size
@@ -40,10 +41,12 @@ class _Reading(NamedTuple):
     heap: int
     blocks: int
     traced: int
+    devices: Counter[str]
 
     @classmethod
     def take(cls) -> "_Reading":
         collect_fully()
+        on_devices = devices.allocated()
         native.trim()
         traces = tracemalloc.get_tracemalloc_memory()
         return cls(
@@ -51,12 +54,16 @@ class _Reading(NamedTuple):
             (native.heap_in_use() or 0) - traces,
             sys.getallocatedblocks(),
             tracemalloc.get_traced_memory()[0],
+            on_devices,
         )
 
     def since(self, earlier: "_Reading") -> int:
         """Resident memory misses untouched pages; the C heap misses Python's small objects."""
         return max(
-            self.resident - earlier.resident, self.heap - earlier.heap, self.traced - earlier.traced
+            self.resident - earlier.resident,
+            self.heap - earlier.heap,
+            self.traced - earlier.traced,
+            *(self.devices - earlier.devices).values(),
         )
 
 
@@ -145,7 +152,7 @@ def assert_no_leak(
     *,
     output_dir: OutputDir = None,
 ) -> None:
-    """Raise :class:`LeakError` if calling `f` over and over makes the process grow.
+    """Raise :class:`LeakError` if calling `f` over and over makes the process or a device grow.
 
     The first call is a warm-up. After a failure `f` is called some more, to find the holder and
     the line. With TensorFlow imported, `f` runs eagerly.
@@ -181,7 +188,8 @@ def assert_no_leak(
             return
         left = TIME_CAP if calls else loop.started + TIME_CAP - time.monotonic()
         seconds = max(left, TIME_CAP * _DIAGNOSIS / 2)
-        result = diagnose(f, run, common, loop.calls, loop.growth, loop.busy, seconds)
+        on_devices = loop.last.devices - loop.first.devices
+        result = diagnose(f, run, common, loop.calls, loop.growth, loop.busy, seconds, on_devices)
     made = calls or loop.calls[-1]
     story = f"{size(increase)} in {made:,} calls, against a threshold of {size(limit)}"
     if decided:

@@ -13,7 +13,7 @@ from cyclecheck._capture.ownership import with_payload
 from cyclecheck._capture.tracing import tracing
 from cyclecheck._collector.block import Block
 from cyclecheck._collector.observer import Observer
-from cyclecheck._collector.tensors import Handle, NewTensors, alive
+from cyclecheck._collector.tensors import Handle, NewTensors, Seen, alive
 from cyclecheck._explain.leak_results import leak_result, with_notes
 from cyclecheck._explain.rules import FIRST_IMPORT
 from cyclecheck._harness import options
@@ -30,15 +30,20 @@ NAME = "assert_no_new_tensors"
 class _WarmUp:
     """The tensors that the last warm-up left."""
 
-    tensors: list[Handle] = field(default_factory=list)
+    seen: Seen = field(default_factory=Seen)
+    ids: list[int] = field(default_factory=list)
     kinds: list[str] = field(default_factory=list)
     operations: set[int] = field(default_factory=set)  # in their autograd graphs
 
     @classmethod
     def of(cls, handles: list[Handle]) -> "_WarmUp":
         tensors = alive(handles)
-        living = [each for each in handles if each() is not None]
-        return cls(living, [_kind(tensor) for tensor in tensors], _operations(tensors))
+        seen = Seen(_frameworks.tensors(tensors))
+        return cls(seen, list(map(id, tensors)), list(map(_kind, tensors)), _operations(tensors))
+
+    @property
+    def tensors(self) -> list[Handle]:
+        return list(map(self.seen.handle_of, self.ids))
 
     def freed(self) -> Counter[str]:
         """Count those that the checked run freed, such as last step's gradients."""
@@ -69,14 +74,16 @@ def tensor_check(
     options.flag("isolate", isolate)
     warmups = options.number("warmup", warmup)
 
-    def observe(run: Run) -> Generator[None, None, tuple[list[Handle], list[Handle]]]:
+    def observe(
+        run: Run, earlier: _WarmUp
+    ) -> Generator[None, None, tuple[list[Handle], list[Handle]]]:
         with closing(Observer(None, shares_threads=run.shares_threads)) as watch:
             tensors = NewTensors(names, watch)
             watch.on_import = tensors.on_import
             watch.start()
             with isolation(isolate):
                 yield
-            survivors = tensors.survivors()
+            survivors = tensors.survivors(earlier.seen)
         run.doubts += watch.doubts
         run.young = tensors.young
         return survivors
@@ -87,13 +94,14 @@ def tensor_check(
             with isolation(isolate):
                 yield
         if warmups:
-            left, _ = yield from observe(run)
+            left = (yield from observe(run, earlier))[0]
             run.returned.clear()
             _settle(left, names)
             earlier = _WarmUp.of(left)
+            del left  # its weak references would be in the way of the checked run
         block = run.frame and Block(run.frame)
         with tracing(common.trace):
-            new, imported = yield from observe(run)
+            new, imported = yield from observe(run, earlier)
             if common.strict:
                 new, imported = new + imported, []
             new = _not_let_go(new, run, block)
@@ -233,8 +241,8 @@ def assert_no_new_tensors(
     It has the forms of :func:`assert_no_garbage_created`, and the options not listed here.
 
     Args:
-        frameworks: Out of ``"tensorflow"``, ``"torch"``, ``"jax"`` and ``"numpy"``. None means
-            all that are imported.
+        frameworks: Out of ``"tensorflow"``, ``"torch"``, ``"jax"``, ``"numpy"`` and
+            ``"cupy"``. None means all that are imported.
         warmup: Unchecked runs before the checked one. A tensor that takes the place of one
             from the last of them is no leak.
     """

@@ -83,7 +83,7 @@ def assert_no_new_pyobjects_executing_eagerly(func: Any = None, warmup_iters: in
 
 
 def _clean_up(run: Run) -> None:
-    test: Any = run.args[0] if run.args else None
+    test: Any = run.args[0] if run.args else run.kwargs.get("self")
     if is_a(test, unittest.TestCase):
         test.doCleanups()
 
@@ -129,6 +129,7 @@ def run_in_graph_and_eager_modes(
                 with contextlib.nullcontext() if use_gpu else tf.device("/device:CPU:0"):
                     eager(self, *args, **kwargs)
 
+        TENSORFLOW.show_signature(both)
         return both
 
     return decorator if func is None else decorator(func)

@@ -1,5 +1,6 @@
 """How to fix the common leaks."""
 
+from cyclecheck import _frameworks
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import size
 
@@ -57,11 +58,8 @@ def for_leak(survivors: Survivors) -> str:
             "a context keeps every ContextVar that was set in it. Make the variable once, at the "
             "top of its module, or reset() it."
         )
-    if survivors.operations:
-        return (
-            "a stored tensor also keeps its autograd graph. Store tensor.item() or "
-            "tensor.detach(), or clear the holder."
-        )
+    if hint := _from_a_framework(survivors):
+        return hint
     if survivors.how == "size":
         return "this value gets larger each time. Start it afresh, or give it a limit."
     if set(survivors.gained) == {"weakref.ReferenceType"}:
@@ -69,6 +67,10 @@ def for_leak(survivors: Survivors) -> str:
     if survivors.how and not survivors.objects:
         return "remove the entries when you are done with them, or give the holder a limit."
     return "remove the objects from their holder when you are done with them, or hold them weakly."
+
+
+def _from_a_framework(survivors: Survivors) -> str:
+    return next(filter(None, (each.leak_hint(survivors) for each in _frameworks.active())), "")
 
 
 def _gains_exceptions(survivors: Survivors) -> bool:
@@ -80,8 +82,8 @@ def _gains_exceptions(survivors: Survivors) -> bool:
 def for_hidden(survivors: Survivors) -> str:
     if survivors.drift:
         return _TOO_MANY if survivors.drift > 0 else _TOO_FEW
-    if survivors.keeper:
-        return "delete the GradientTape when you are done with it, or record less with it."
+    if hint := _from_a_framework(survivors):
+        return hint
     if survivors.innocent.startswith("atexit"):
         return "atexit keeps its callbacks and their arguments. Call atexit.unregister() when done."
     if survivors.innocent:

@@ -1,7 +1,8 @@
 """The holders that do not count as leaks."""
 
+from cyclecheck import _frameworks
 from cyclecheck._explain.rules import MOCK_REFERENCES, Rule, Rules
-from cyclecheck._model.shapes import within
+from cyclecheck._model.shapes import Route, within
 
 # Log records, warnings and clean-ups are kept until the test ends, and coverage until the run does.
 _RUNNER_RECORDS = Rule(
@@ -13,13 +14,14 @@ _RUNNER_RECORDS = Rule(
     ),
 )
 
-# What jit captured stays until jax.clear_caches(), which would recompile the user's functions.
-_JAX_CACHES = Rule(
-    "JAX's caches", lambda source, *_: source.role == "module" and within(source.module, "jax")
-)
 
+def leak_rules(rules: Rules, route: Route | None = None) -> list[Rule]:
+    """Return the user's ignores, followed by the noise unless the check is strict.
 
-def leak_rules(rules: Rules) -> list[Rule]:
-    """Return the user's ignores, followed by the noise unless the check is strict."""
-    noise = [MOCK_REFERENCES, _RUNNER_RECORDS, _JAX_CACHES]
-    return rules.ignored + ([] if rules.strict else noise)
+    With a `route`, leave out the noise of a framework that says that this route counts.
+    """
+    if rules.strict:
+        return rules.ignored
+    adapters = [a for a in _frameworks.active() if route is None or not a.is_no_noise(route)]
+    theirs = [Rule(*noise) for adapter in adapters for noise in adapter.noise]
+    return [*rules.ignored, MOCK_REFERENCES, _RUNNER_RECORDS, *theirs]

@@ -142,7 +142,8 @@ def _tensor_facts(survivors: Survivors) -> list[tuple[str, str]]:
     shown = [t if n == 1 else f"{t} (x{n:,})" for t, n in kinds.most_common(_TENSOR_KINDS)]
     shown += [counted(len(kinds) - _TENSOR_KINDS, "more kind")] * (len(kinds) > _TENSOR_KINDS)
     facts = [("Tensor", "; ".join(shown))] if shown else []
-    if len(devices := +survivors.devices) > 1:
+    devices = +survivors.devices
+    if len(devices) > 1 or any(not name.lower().startswith("cpu") for name in devices):
         facts.append(
             ("Bytes", ", ".join(f"{size(n)} on {name}" for name, n in devices.most_common()))
         )

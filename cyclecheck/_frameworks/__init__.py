@@ -5,16 +5,16 @@ from itertools import compress, count
 from typing import Any
 
 from cyclecheck._frameworks.adapter import Adapter
+from cyclecheck._frameworks.cupy import CuPy
 from cyclecheck._frameworks.jax import Jax
 from cyclecheck._frameworks.numpy import NumPy
 from cyclecheck._frameworks.tensorflow import TensorFlow
 from cyclecheck._frameworks.torch import Torch
 
-__all__ = ["ADAPTERS", "NUMPY", "TENSORFLOW", "Adapter"]
+__all__ = ["ADAPTERS", "TENSORFLOW", "Adapter"]
 
 TENSORFLOW = TensorFlow()
-NUMPY = NumPy()
-ADAPTERS: dict[str, Adapter] = {a.name: a for a in (TENSORFLOW, Torch(), Jax(), NUMPY)}
+ADAPTERS: dict[str, Adapter] = {a.name: a for a in (TENSORFLOW, Torch(), Jax(), NumPy(), CuPy())}
 
 
 def active(names: Iterable[str] | None = None) -> list[Adapter]:
@@ -35,9 +35,9 @@ def instances(objects: list[Any], classes: Iterable[type]) -> list[Any]:
     return list(found.values())
 
 
-def arrays(objects: list[Any]) -> list[Any]:
-    """Return the NumPy arrays among `objects`."""
-    return instances(objects, NUMPY.tensor_types()) if NUMPY.is_imported() else []
+def arrays(objects: list[Any]) -> list[tuple[Adapter, Any]]:
+    """Return the tensors among `objects` that the collector does not track, with their adapters."""
+    return [(a, t) for a in active() if not a.tracked for t in instances(objects, a.tensor_types())]
 
 
 def unreported_references(objects: list[Any]) -> list[tuple[int, object]]:

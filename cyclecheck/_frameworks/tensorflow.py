@@ -2,13 +2,24 @@
 
 import contextlib
 import functools
+import inspect
 import math
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from cyclecheck._frameworks.adapter import Adapter, Storage, TensorInfo, no_statistics, shape_text
-from cyclecheck._model.shapes import FRESH_GRAPH
+from cyclecheck._frameworks.adapter import (
+    Adapter,
+    Storage,
+    TensorInfo,
+    kept_error_hint,
+    no_statistics,
+    optimizer_hint,
+    passes,
+    shape_text,
+)
+from cyclecheck._model.shapes import FRESH_GRAPH, Route, within
+from cyclecheck._model.survivors import Survivors
 from cyclecheck._runtime.introspect import class_name, instance_dict, is_a
 
 
@@ -31,14 +42,19 @@ class TensorFlow(Adapter):
     def tensor_types(self) -> tuple[type, ...]:
         return (self.module.Tensor, self.module.Variable, *self._keras_variables())
 
+    def _shape(self, tensor: Any) -> Any:
+        """An eager tensor's `shape` would cache a new TensorShape on it: growth of our making."""
+        is_eager = class_name(type(tensor)) == "EagerTensor"
+        return tensor._shape_tuple() if is_eager else self.attribute(tensor, "shape")
+
     def read(self, tensor: Any) -> TensorInfo:
         tf = self.module
-        shape, dtype = self.attribute(tensor, "shape"), self.attribute(tensor, "dtype")
+        shape, dtype = self._shape(tensor), self.attribute(tensor, "dtype")
         if is_a(tensor, self._keras_variables()):  # the variable inside it has the storage
             inner = instance_dict(tensor).get("_value")
             device = self.read(inner).device if is_a(inner, tf.Variable) else "?"
             return TensorInfo(shape_text(shape), str(dtype), device)
-        text = "unknown" if shape.rank is None else shape_text(shape)
+        text = "unknown" if type(shape) is not tuple and shape.rank is None else shape_text(shape)
         handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
         if class_name(type(handle)) != "EagerTensor":
             return TensorInfo(text, dtype.name, "no device (in a graph)")
@@ -52,9 +68,7 @@ class TensorFlow(Adapter):
             return ()
         try:
             dtype = self.attribute(tensor, "dtype")
-            # An eager tensor's `shape` would cache a new TensorShape on it.
-            shape = tensor._shape_tuple() if handle is tensor else self.attribute(tensor, "shape")
-            size = math.prod(shape) * dtype.size
+            size = math.prod(self._shape(tensor)) * dtype.size
         except Exception:  # half-built, or its shape is not known
             return ()
         if dtype in (tf.resource, tf.variant, tf.string):
@@ -68,6 +82,33 @@ class TensorFlow(Adapter):
     def is_recording(self, tape: object) -> bool:
         """Say whether a gradient tape still holds, unseen, what it recorded."""
         return instance_dict(tape).get("_tape") is not None
+
+    def leak_hint(self, survivors: Survivors) -> str:
+        route = survivors.route
+        if survivors.hidden:
+            tape = "delete the GradientTape when you are done with it, or record less with it."
+            return tape if survivors.keeper else ""
+        # If the function itself is new, then its holder is the leak, and not its traces.
+        held = Route(route.start, route.steps[: survivors.held_steps])
+        if passes(held, "FunctionCache"):
+            return (
+                "a tf.function keeps a graph for each trace, and traces again for each new Python "
+                "value or shape. Pass tensors, or give it an input_signature. If this was its "
+                "first trace, warm up."
+            )
+        return kept_error_hint(route, "ResourceExhaustedError") or optimizer_hint(
+            route, "BaseOptimizer", "._trainable_variables"
+        )
+
+    def loses_references_to(self, survivors: Survivors) -> bool:
+        """It takes a reference to its class, and to a capsule, with each eager tensor."""
+        return within(survivors.route.end.module, self.name, *self.packages)
+
+    def show_signature(self, wrapper: Any) -> None:
+        """`combinations.generate` reads a test's arguments without following `__wrapped__`."""
+        if self.is_imported():
+            with contextlib.suppress(ValueError, TypeError, NameError):  # it has none to show
+                wrapper.__signature__ = inspect.signature(wrapper)
 
     def _context(self) -> Any:
         """Return the eager context, or None if TensorFlow has not made one yet."""
@@ -107,7 +148,24 @@ class TensorFlow(Adapter):
             self.missing("Graph._graph_key", "optimizers made outside the test may not work in it")
         if outer.seed is not None:
             graph.seed = outer.seed
-        with graph.as_default(), mode:
+        with self._as_default(graph), mode:
+            yield
+
+    @contextlib.contextmanager
+    def _as_default(self, graph: Any) -> Iterator[None]:
+        """Take the place of the global graph: `clear_session()` refuses to run in a nested one."""
+        ops = sys.modules.get("tensorflow.python.framework.ops")
+        stack: Any = getattr(ops, "_default_graph_stack", None)
+        if not hasattr(stack, "_global_default_graph"):
+            self.missing("ops._default_graph_stack", "clear_session() fails under isolation")
+        elif stack.is_cleared():
+            outer, stack._global_default_graph = stack._global_default_graph, graph
+            try:
+                yield
+            finally:
+                stack._global_default_graph = outer
+            return
+        with graph.as_default():
             yield
 
     def registered(self) -> dict[str, int]:
@@ -145,6 +203,18 @@ class TensorFlow(Adapter):
             if "Allocator stats not available" not in str(error):
                 raise
         raise no_statistics(name, "TensorFlow keeps none for it")
+
+    def allocated(self) -> dict[str, int]:
+        context, found = self._context(), {}
+        if context is not None and not hasattr(context, "_initialized"):
+            self.missing("Context._initialized", "its devices are not read")
+        if getattr(context, "_initialized", False):
+            for device in self.module.config.list_logical_devices():
+                job, _, name = device.name.rpartition("/device:")
+                with contextlib.suppress(ValueError):  # it keeps no statistics
+                    if not job or job.startswith("/job:localhost/"):
+                        found[name] = self.memory_info(device)[0]
+        return found
 
     def memory_info(self, device: Any) -> tuple[int, int]:
         info = self._call("get_memory_info", device)

@@ -1,10 +1,22 @@
 """PyTorch."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from cyclecheck._frameworks.adapter import Adapter, TensorInfo, no_device, no_statistics, shape_text
+from cyclecheck._frameworks.adapter import (
+    Adapter,
+    Link,
+    TensorInfo,
+    kept_error_hint,
+    no_device,
+    no_statistics,
+    optimizer_hint,
+    passes,
+    shape_text,
+)
+from cyclecheck._model.shapes import ReferenceKind, Route
+from cyclecheck._model.survivors import Survivors
 from cyclecheck._runtime.introspect import class_module, flags, is_a, mro, namespace
 
 _HEAP_TYPE = 1 << 9
@@ -90,7 +102,7 @@ class Torch(Adapter):
 
     def _node_base(self, cls: type) -> type | None:
         """Return the C class of a node of the autograd graph. They have no common base."""
-        base = mro(cls)[-2:][0]
+        base = (mro(cls)[-2:] or (object,))[0]
         native = not flags(base) & _HEAP_TYPE or class_module(base) == "torch._C"
         members = namespace(base)
         return base if native and "next_functions" in members and "metadata" in members else None
@@ -122,6 +134,37 @@ class Torch(Adapter):
                     saved = member.__get__(node)
                     for entry in saved if type(saved) is tuple else [saved]:
                         found.append((f".{name.removeprefix('_raw')}", entry.data))
+
+    def cannot_judge(self, survivors: Survivors) -> str:
+        """Before torch 2.10, what a graph saved can be read only by running the user's hooks."""
+        is_tensor = "torch.Tensor" in survivors.route.start.bases and not survivors.closed
+        if not is_tensor or hasattr(self.module._C._autograd.SavedTensor, "data"):
+            return ""
+        self.missing("SavedTensor.data", "a tensor that only torch's C++ holds is not checked")
+        return "torch's C++, as when a graph has saved them"
+
+    def leak_hint(self, survivors: Survivors) -> str:
+        route = survivors.route
+        if survivors.hidden:
+            return ""
+        hint = kept_error_hint(route, "OutOfMemoryError")
+        hint = hint or optimizer_hint(route, "Optimizer", ".param_groups", ".state")
+        if not hint and survivors.operations:
+            return (
+                "a stored tensor also keeps its autograd graph. Store tensor.item() or "
+                "tensor.detach(), or clear the holder."
+            )
+        return hint
+
+    def cycle_hint(self, loop: Sequence[Link]) -> str:
+        holder, cut, _ = loop[0]
+        on_ctx = cut.kind is ReferenceKind.ATTRIBUTE and passes(Route(holder, ()), "FunctionCtx")
+        if on_ctx and loop[-1][1].key == ".grad_fn":
+            return (
+                "ctx is the grad_fn of the function's outputs, so an output that is stored on it "
+                "is a cycle. Use ctx.save_for_backward(), and read ctx.saved_tensors in backward()."
+            )
+        return ""
 
     @contextlib.contextmanager
     def isolated(self) -> Iterator[None]:
@@ -157,15 +200,35 @@ class Torch(Adapter):
             raise no_device(spelling, f"torch has no {device.type} device here")
         if (device.index or 0) >= backend.device_count():
             raise no_device(spelling, f"torch has {backend.device_count()} of that kind")
-        if not hasattr(backend, "max_memory_allocated"):
-            raise no_statistics(spelling, "torch keeps no peak for it")
+        if not hasattr(backend, "memory_allocated") and device.type != "mps":
+            raise no_statistics(spelling, "torch keeps none for it")
         return backend, device
 
-    def memory_info(self, device: Any) -> tuple[int, int]:
+    def allocated(self) -> dict[str, int]:
+        """MPS is left out: torch does not say whether it has been started."""
+        found = {}
+        for kind in ("cuda", "xpu"):
+            backend = getattr(self.module, kind, None)
+            if backend is not None and backend.is_initialized():
+                for index in range(backend.device_count()):
+                    found[f"{kind}:{index}"] = backend.memory_allocated(index)
+        return found
+
+    def memory_info(self, device: Any) -> tuple[int, int | None]:
         backend, device = self._allocator(device)
-        return backend.memory_allocated(device), backend.max_memory_allocated(device)
+        if device.type != "mps":
+            return backend.memory_allocated(device), backend.max_memory_allocated(device)
+        peak = None
+        with contextlib.suppress(AttributeError, RuntimeError):  # most releases keep none
+            peak = self.module.accelerator.max_memory_allocated(device) or None
+        return backend.current_allocated_memory(), peak
 
     def reset_peak(self, device: Any) -> None:
-        backend, device = self._allocator(device)
-        backend.init()
-        backend.reset_peak_memory_stats(device)
+        backend, found = self._allocator(device)
+        if found.type != "mps":
+            backend.init()
+            backend.reset_peak_memory_stats(found)
+        elif self.memory_info(device)[1] is None:
+            super().reset_peak(device)
+        else:
+            self.module.accelerator.reset_peak_memory_stats(found)

@@ -9,6 +9,7 @@ from cyclecheck._capture.heap import collect_fully
 from cyclecheck._capture.series import Series, take_reading
 from cyclecheck._capture.tracing import traced_lines, tracing
 from cyclecheck._explain import leak_hints
+from cyclecheck._explain.device_growth import device_finding
 from cyclecheck._explain.leak_results import leak_result, types_text, unheld
 from cyclecheck._explain.leaks import as_growth
 from cyclecheck._explain.rules import Rules
@@ -32,14 +33,19 @@ def diagnose(
     growth: Sequence[int],
     busy: float,
     seconds: float,
+    on_devices: Counter[str],
 ) -> Result:
     """`growth` is the total after each number of `calls`, which took `busy` seconds in all.
 
-    The further calls that this makes take at most about `seconds`.
+    `on_devices` is how much each device grew in them. The further calls that this makes take at
+    most about `seconds`.
     """
     rules = replace(common, strict=True).rules(run.origin)
     rate, each = max(growth[-1] / calls[-1], 0), max(busy / calls[-1], 1e-9)
     facts = [("Rate", f"{size(rate)} a call")]
+    filling = [(name, n) for name, n in on_devices.most_common() if n >= growth[-1] / 20]
+    if filling:
+        facts.append(("Bytes", ", ".join(f"{size(n)} on {name}" for name, n in filling)))
     if 2 * each > seconds:
         facts.append(("Holder", "not looked for: two more calls would pass the time cap."))
         finding = unheld("process", rules, held=growth[-1])
@@ -62,8 +68,12 @@ def diagnose(
         facts.append(("Line", f"{line} keeps {size(lines[line])} a call"))
     findings = list(result.findings)
     if not in_python and sum(finding.bytes for finding in findings) < 0.2 * rate * extra:
+        device = filling[0][0] if filling and filling[0][1] >= growth[-1] / 2 else ""
         if findings:
-            facts.append(("Native", "most of the growth is native memory, which these may hold."))
+            what = f"memory on {device} that no tensor owns" if device else "native memory"
+            facts.append(("Native", f"most of the growth is {what}, which these may hold."))
+        elif device:
+            findings = [device_finding(device, rules)]
         else:
             findings = [unheld("native heap", rules, fix=leak_hints.NATIVE)]
     findings = findings or [unheld("Python heap", rules, fix=leak_hints.BLOCKS)]

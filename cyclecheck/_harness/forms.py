@@ -9,6 +9,7 @@ from contextlib import closing
 from types import FunctionType, TracebackType
 from typing import Any, TypeVar, cast
 
+from cyclecheck._frameworks import TENSORFLOW
 from cyclecheck._harness.options import wrong_type
 from cyclecheck._harness.run import Check, Run, Script, caller, conclude, origin_of, origin_of_frame
 from cyclecheck._runtime.frames import GENERATORS, running_loop
@@ -198,4 +199,5 @@ def wrap(
 
     chosen = functools.wraps(func)(async_wrapper if is_async(func) else wrapper)
     setattr(chosen, APPLIED, (*getattr(chosen, APPLIED, ()), check.name))
+    TENSORFLOW.show_signature(chosen)
     return chosen

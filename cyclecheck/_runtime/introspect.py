@@ -12,7 +12,7 @@ from typing import Any
 from cyclecheck._model.text import NAME_LIMIT, printable
 from cyclecheck._runtime.reader import reader
 
-mro: Callable[[type], tuple[type, ...]] = type.__dict__["__mro__"].__get__
+_mro = type.__dict__["__mro__"].__get__
 flags: Callable[[type], int] = type.__dict__["__flags__"].__get__
 dict_offset: Callable[[type], int] = type.__dict__["__dictoffset__"].__get__
 _namespace_proxy = type.__dict__["__dict__"].__get__
@@ -21,6 +21,11 @@ _module = type.__dict__["__module__"].__get__
 
 #: Return the attributes of an object that is no class. The result may be a copy.
 instance_dict = reader.attributes
+
+
+def mro(cls: type) -> tuple[type, ...]:
+    """Return a class and its bases. A C type that was never readied has none (TensorFlow 2.15)."""
+    return _mro(cls) or ()
 
 
 def is_a(obj: object, kinds: type | tuple[type, ...]) -> bool:

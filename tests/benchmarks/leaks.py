@@ -54,6 +54,19 @@ def tensors():
     yield Row("The same, beside an idle thread", beside, "TensorFlow's helper", theirs)
 
 
+def failing_tensors():
+    frameworks()
+    import torch
+
+    def read():
+        with Heap(CallerState()) as heap:
+            dominators(heap.graph, heap.whole_tree()[0].roots)
+
+    check = cyclecheck.assert_no_new_tensors(frameworks=["torch"])
+    ours = cpu(failing(check(lambda: KEPT.append(torch.ones(10)))))
+    yield Row("Failing tensor check, with its holder", ours, "one reading", cpu(read), "<= 1.5")
+
+
 def holders():
     frameworks()
     import objgraph
@@ -234,6 +247,7 @@ BENCHMARKS = [
     readings,
     retained_sizes,
     tensors,
+    failing_tensors,
     holders,
     pyobjects,
     snapshots,

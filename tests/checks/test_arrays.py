@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from cyclecheck import LeakError, assert_no_new_tensors
+from cyclecheck._frameworks import ADAPTERS
+from cyclecheck._frameworks.adapter import Adapter, TensorInfo
 from tests.support import Node, fails, run_code
 
 HISTORY = []
@@ -75,6 +77,62 @@ def test_an_address_that_is_reused_does_not_hide_a_leak():
         HISTORY.append(np.zeros(3))
 
     assert fails(assert_no_new_tensors(body)).report.findings[0].count == 1
+
+
+@pytest.mark.parametrize("warmup", [0, 1])
+def test_an_old_array_can_be_resized_in_place(warmup):
+    STATE.old = np.zeros(3)
+
+    @assert_no_new_tensors(warmup=warmup)
+    def body():
+        STATE.old.resize(len(STATE.old) + 1000)
+        memoryview(STATE.old).release()
+        if "from the warm-up" in TABLE:
+            TABLE["from the warm-up"].resize(1000)
+        elif warmup:
+            TABLE["from the warm-up"] = np.zeros(3)
+
+    body()
+    assert len(STATE.old) == 1003 + 1000 * warmup
+
+
+@pytest.mark.parametrize("dtype", [float, object, "datetime64[s]"])
+def test_an_old_array_that_moves_is_no_leak(dtype):
+    TABLE["old"] = np.zeros(3, dtype)
+    assert_no_new_tensors(lambda: HISTORY.append(TABLE.pop("old")))()
+    assert len(HISTORY) == 1
+
+
+class Buffers(Adapter):
+    """The collector does not track a bytearray, and it cannot be referred to weakly."""
+
+    name, ready, tracked = "builtins", "bytearray", False
+
+    def tensor_types(self):
+        return (bytearray,)
+
+    def read(self, tensor):
+        return TensorInfo(f"({len(tensor)},)", "uint8", "card:0", ((id(tensor), len(tensor)),))
+
+
+def test_any_adapter_whose_arrays_are_untracked(monkeypatch):
+    monkeypatch.setitem(ADAPTERS, "builtins", Buffers())
+
+    @assert_no_new_tensors(frameworks="builtins", warmup=1)
+    def step(leak):
+        STATE.slot = bytearray(100)
+        node = Node(temporary=bytearray(200))
+        node.me = node
+        if leak:
+            HISTORY.append(bytearray(5000))
+        return bytearray(300)
+
+    step(False)
+    error = fails(step, True)
+    assert [(f.cuts, f.bytes) for f in error.report.findings] == [
+        (("tests.checks.test_arrays.HISTORY",), 5000)
+    ]
+    assert "5.0 kB on card:0" in str(error)
 
 
 def test_after_a_warm_up_a_replaced_array_is_no_leak():

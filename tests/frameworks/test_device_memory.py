@@ -10,30 +10,12 @@ HISTORY = []
 MB = 2**20
 
 
-def check_the_peak(device, allocate, resets=True):
-    allocate()  # starts the device
-    if resets:
-        reset_memory_stats(device)
-    start = get_memory_info(device)
-    first = allocate()
-    one = get_memory_info(device)
-    second = allocate()
-    two = get_memory_info(device)
-    del first, second
-    assert two["peak"] - one["peak"] >= 4 * MB
-    assert one["current"] - start["current"] >= 4 * MB
-    assert get_memory_info(device)["peak"] == two["peak"]
-    assert get_memory_usage(device) <= two["current"] - 8 * MB
-    if resets:
-        assert one["peak"] - start["peak"] >= 4 * MB
-        reset_memory_stats(device)
-        assert get_memory_info(device)["peak"] < two["peak"]
-
-
 def test_tensorflows_cpu_allocator():
+    """It stands in for a GPU's, so the tests of tests/gpu run on it."""
     code = """
-        import tensorflow as tf
-        from tests.frameworks.test_device_memory import check_the_peak
+        import pytest, tensorflow as tf
+        from cyclecheck import get_memory_usage
+        kept = tf.ones((1024, 1024))
         for device in [
             "CPU:0",
             "/job:localhost/replica:0/task:0/device:CPU:0",
@@ -41,27 +23,24 @@ def test_tensorflows_cpu_allocator():
             *tf.config.list_logical_devices("CPU"),
             *tf.config.list_physical_devices("CPU"),
         ]:
-            check_the_peak(device, lambda: tf.ones((1024, 1024)))
+            assert 2**22 <= get_memory_usage(device) < 2**24
+        raise SystemExit(pytest.main(["tests/gpu", "-k", "tensorflow", "-p", "no:cacheprovider"]))
     """
-    run_code(code, cwd=ROOT, env={"TF_CPU_ALLOCATOR_USE_BFC": "true"})
+    settings = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "TF_ENABLE_ONEDNN_OPTS": "0"}
+    assert "skipped" not in run_code(code, cwd=ROOT, env=settings).splitlines()[-1]
 
 
-@pytest.mark.skipif(not tf.config.list_physical_devices("GPU"), reason="needs a GPU")
-def test_tensorflow_gpu():
-    with tf.device("GPU:0"):
-        check_the_peak("GPU:0", lambda: tf.ones((1024, 1024)))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_torch_gpu():
-    check_the_peak("cuda:0", lambda: torch.ones((1024, 1024), device="cuda:0"))
-
-
-@pytest.mark.skipif(jax.default_backend() != "gpu", reason="needs a GPU")
-def test_jax_gpu():
-    check_the_peak(
-        jax.devices()[0], lambda: jax.numpy.ones((1024, 1024)).block_until_ready(), False
-    )
+def test_tensorflows_cpu_gives_an_error_or_a_true_figure():
+    """Which of the two depends on whether TensorFlow turns oneDNN on for this processor."""
+    HISTORY.append(tf.ones((1024, 1024)))
+    try:
+        tf.config.experimental.get_memory_info("CPU:0")
+    except ValueError:
+        for function in (get_memory_info, reset_memory_stats):
+            with pytest.raises(ValueError, match=r'stats not available.*TensorFlow.*"host"'):
+                function("CPU:0")
+    else:
+        assert get_memory_usage("CPU:0") >= 4 * MB
 
 
 @pytest.mark.parametrize("function", [get_memory_info, reset_memory_stats])
@@ -74,7 +53,6 @@ def test_jax_gpu():
         ("cuda:99", None, "No matching devices found.*torch"),
         ("GPU:0", "torch", "No matching devices found.*torch"),
         ("tpu:99", "jax", "No matching devices found.*JAX"),
-        ("CPU:0", None, 'Allocator stats not available.*TensorFlow.*"host"'),
         ("cpu", None, "Allocator stats not available.*torch"),
         (torch.device("cpu"), None, "Allocator stats not available.*torch"),
         ("CPU:0", "jax", "Allocator stats not available.*JAX"),

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -66,12 +68,46 @@ def test_what_a_leak_holds(make, size, words):
     assert words in " ".join(str(error).split())
 
 
+class Model:
+    def __init__(self):
+        self.weights = jnp.ones((100, 100))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def static(self, x):
+        return self.weights @ x
+
+    def plain(self, x):
+        return jnp.matmul(self.weights, x)
+
+
+def test_jit_keeps_a_static_self():
+    x, check = jnp.ones(100), assert_no_new_tensors(warmup=1, frameworks="jax")
+    check(lambda: Model().plain(x) is None)()
+    error = fails(check(lambda: Model().static(x) is None))
+    assert "a static `self`" in " ".join(str(error).split())
+    assert "Py_DECREF" not in str(error)
+    assert [finding.bytes for finding in error.report.findings] == [40_000]
+
+
+def test_a_leaked_tracer():
+    def body(leak):
+        jax.jit(lambda x: leak and HISTORY.append(x * 2))(jnp.ones(3))
+
+    check = assert_no_new_tensors(body, warmup=1, frameworks="jax")
+    check(None)
+    error = fails(check, True)
+    assert cuts(error.report) == [HOLDER]
+    assert "this is a tracer" in str(error)
+
+
 def test_no_device_is_started():
     run_code("""
         import jax, tensorflow, torch, cyclecheck
         from jax._src import xla_bridge
         from tensorflow.python.eager import context
+        from cyclecheck._memory.devices import allocated
         cyclecheck.assert_no_new_tensors(lambda: None)()
+        assert not allocated()
         assert not xla_bridge.backends_are_initialized()
         assert not context.context()._initialized
     """)

@@ -5,6 +5,7 @@ import unittest
 import keras
 import pytest
 import tensorflow as tf
+from absl.testing import parameterized
 
 import cyclecheck.tf
 from cyclecheck import assert_no_garbage_created, assert_no_new_tensors, find_cycles, why_alive
@@ -54,7 +55,12 @@ def test_a_training_step(method):
     [
         (lambda: tf.ones((10, 25)) * 2, 1000, "EagerTensor"),
         (lambda: tf.Variable(tf.ones((10, 25))), 1000, "ResourceVariable"),
-        (lambda: keras.Variable(tf.ones((10, 25))), 1000, "keras"),
+        pytest.param(
+            lambda: keras.Variable(tf.ones((10, 25))),
+            1000,
+            "keras",
+            marks=pytest.mark.skipif(not hasattr(keras, "Variable"), reason="needs Keras 3"),
+        ),
         (lambda: [whole := tf.range(250), tf.reshape(whole, (10, 25))], 1000, "shape (10, 25)"),
         (lambda: tf.constant(["text"]), 0, "string"),
         (lambda: tf.sparse.from_dense([[0.0, 1.0]]), 36, "SparseTensor"),
@@ -119,6 +125,11 @@ class TestIsolation:
         assert tf.compat.v1.get_default_graph() is outer
         assert outer.get_collection("mine") == ["before"]
         outer.clear_collection("mine")
+
+    def test_clear_session_works_inside(self):
+        outer = tf.compat.v1.get_default_graph()
+        cyclecheck.tf.assert_no_new_tensors(keras.backend.clear_session)()
+        assert tf.compat.v1.get_default_graph() is outer
 
     def test_in_graph_mode(self):
         def body():
@@ -284,3 +295,31 @@ def test_why_alive_describes_a_tensor():
     gc.collect()
     HISTORY.append(tf.range(5))
     assert "shape (5,), int32" in str(why_alive(HISTORY[0]))
+
+
+def test_a_function_that_retraces():
+    scale, x, factors = tf.function(lambda x, n: x * n), tf.ones(3), iter(range(9))
+    check = cyclecheck.tf.assert_no_new_tensors(warmup=1)
+    check(lambda: scale(x, tf.constant(float(next(factors)))) is None)()
+    assert "input_signature" in str(fails(check(lambda: scale(x, next(factors)) is None)))
+
+    def keep_a_new_function():
+        HISTORY.append(tf.function(lambda x: x * 2))
+        HISTORY[-1](x)
+
+    assert "input_signature" not in str(fails(check(keep_a_new_function)))
+
+
+combinations = tf.__internal__.test.combinations
+
+
+class TestCombinations(tf.test.TestCase, parameterized.TestCase):
+    @combinations.generate(combinations.combine(size=[2]))
+    @cyclecheck.tf.assert_no_new_tensors
+    def test_tensors(self, size):
+        self.assertLen(tf.ones(size), 2)
+
+    @combinations.generate(combinations.combine(size=[2]))
+    @cyclecheck.tf.run_in_graph_and_eager_modes
+    def test_modes(self, size):
+        self.assertLen(self.evaluate(tf.ones(size)), 2)

@@ -1,10 +1,11 @@
 import sys
 import warnings
+import weakref
 
 import pytest
 import torch
 
-from cyclecheck import assert_no_new_tensors, find_cycles
+from cyclecheck import assert_no_new_tensors, find_cycles, largest_holders, why_alive
 from tests.support import Node, cuts, fails
 
 HISTORY = []
@@ -119,6 +120,7 @@ def test_a_jagged_tensor():
     assert "NestedTensor" in str(fails(assert_no_new_tensors(body, warmup=1)))
 
 
+@pytest.mark.usefixtures("reads_saved_tensors")
 def test_what_a_stored_loss_saved_for_backward_counts_with_it():
     weight = torch.ones(1000, requires_grad=True)
     error = fails(assert_no_new_tensors(lambda: HISTORY.append((weight * torch.ones(1000)).sum())))
@@ -197,3 +199,67 @@ def test_a_private_api_that_is_gone_is_named(owner, name, monkeypatch):
     monkeypatch.delattr(sys.modules[owner], name)
     with pytest.warns(RuntimeWarning, match=name):
         fails(assert_no_new_tensors(lambda: HISTORY.append(torch.ones(1)), frameworks="torch"))
+
+
+def test_a_plain_forward_pass():
+    layers = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU(), torch.nn.Linear(4, 1))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert_no_new_tensors(lambda: layers(torch.ones(2, 3)), frameworks="torch")()
+    is_blind = not hasattr(torch._C._autograd.SavedTensor, "data")
+    assert any("SavedTensor.data" in str(each.message) for each in caught) == is_blind
+
+
+@pytest.mark.usefixtures("reads_saved_tensors")
+def test_a_kept_loss_of_a_compiled_model():
+    layers = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+    model = quietly(lambda: torch.compile(layers, backend="aot_eager"))
+
+    def step():
+        HISTORY.append(model(torch.ones(4096, 8)).sum())
+
+    quietly(step)
+    (finding,) = fails(assert_no_new_tensors(step, warmup=1, frameworks="torch")).report.findings
+    assert finding.cuts == (HOLDER,)
+    assert finding.bytes > 4096 * 64 * 4
+
+
+class Exp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, on_ctx):
+        y = x.exp()
+        if on_ctx:
+            ctx.y = y
+        else:
+            ctx.save_for_backward(y)
+        return y
+
+
+def test_an_output_that_is_stored_on_ctx():
+    x = torch.ones(3, requires_grad=True)
+    assert find_cycles(lambda: Exp.apply(x, False) is None, warmup=1).ok
+    assert "save_for_backward" in str(find_cycles(lambda: Exp.apply(x, True) is None, warmup=1))
+
+
+@pytest.mark.parametrize("kind", [torch.OutOfMemoryError, ValueError])
+def test_an_error_that_is_kept_with_its_traceback(kind):
+    def forward(activation):
+        raise kind
+
+    def step():
+        try:
+            forward(torch.ones(250))
+        except kind as error:
+            HISTORY.append(error)
+
+    error = fails(assert_no_new_tensors(step, frameworks="torch"))
+    assert cuts(error.report) == [HOLDER]
+    assert ("with_traceback(None)" in str(error)) == (kind is not ValueError)
+
+
+def test_an_optimizer_that_outlives_its_model():
+    model = torch.nn.Linear(1000, 1000)
+    HISTORY.append(torch.optim.SGD(model.parameters()))
+    weight = weakref.ref(model.weight)
+    del model
+    assert "an optimizer holds the weights" in str(why_alive(weight))
+    assert "HISTORY[0].param_groups" in str(largest_holders(tensors=True, min_bytes=4_000_000))
