@@ -7,6 +7,7 @@ each hint to each shape that gets it.
 
 from collections.abc import Callable, Sequence
 
+from cyclecheck import _frameworks
 from cyclecheck._explain.cuts import Cut, Link, Tangle
 from cyclecheck._explain.edits import Edit, enters_namespace
 from cyclecheck._model.shapes import Node, Reference, ReferenceKind
@@ -65,6 +66,9 @@ class Hints:
 
     def for_cut(self, cut: Cut, edit: Edit, loop: Sequence[Link]) -> str:
         """Return the fix for `loop`, which starts with its cut, or "" if none is sure to work."""
+        for adapter in _frameworks.active():
+            if hint := adapter.cycle_hint(loop):
+                return hint
         reference = loop[0][1]
         name = reference.name.rpartition(" ")[2].removeprefix(".f_locals").strip(".[']")
         hint = HINTS.get(self._choose(cut, edit, loop), "")

@@ -10,11 +10,12 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cyclecheck._capture.long_series import LongSeries
+from cyclecheck._explain.device_growth import device_note, unowned_growth
 from cyclecheck._explain.leak_results import leak_result, unheld
 from cyclecheck._explain.leaks import as_growth, expression
 from cyclecheck._explain.rules import Rules
 from cyclecheck._graph import trend
-from cyclecheck._memory import native
+from cyclecheck._memory import devices, native
 from cyclecheck._memory.process import resident
 from cyclecheck._model.findings import Finding, Result, Timeline, doubt_notes, merge_results
 from cyclecheck._model.shapes import Route
@@ -56,6 +57,7 @@ class Record:
         self._rules = rules
         self._series = LongSeries(rules, self._multiplies)
         self._points: list[Point] = []
+        self._devices = devices.DeviceHistory()
         self._began = 0.0
         self._cost = 0.0  # of the last reading
         self.eager = True  # the next reading should come soon, although that is dear
@@ -67,6 +69,7 @@ class Record:
             kept = trend.spread_out(self._times, _OLD, _LATEST)
             self._series.history.keep(kept, _LATEST)
             self._series.resources.keep(kept)
+            self._devices.keep(kept)
             self._points = [self._points[number] for number in kept]
         series, now, cpu = self._series, time.monotonic(), time.thread_time()
         self._began = self._began or now
@@ -76,6 +79,7 @@ class Record:
         name = bool(self._points) and (brief or self._lacks_a_name())
         hold = _LONGEST_HOLD if not name else 4 * _BRIEF if brief else 0
         weights = series.look(name, lambda: threads.undisturbed(hold) if hold else _NOTHING)
+        self._devices.add(devices.allocated(), series.on_devices)
         native.trim()  # or the reading's arrays would stay resident, and look like growth
         others = 0 if on_heap is None else on_heap - ours - weights.on_c_heap
         self._points.append(
@@ -144,12 +148,15 @@ class Record:
             growing = [group for group in growing if not _is_weak_registry(group)]
         held = leak_result(growing, self._rules, growth=True)
         named = merge_results([held, *(self._resource(g) for g in everything if g.resource)])
-        result = merge_results([named, leak_result((), self._rules, others=self._native())])
+        filling = [d for d in self._devices.devices() if self._grows(self._devices.allocated(d))]
+        others = self._unowned(filling) or self._native()
+        result = merge_results([named, leak_result((), self._rules, others=others)])
         findings = tuple(map(self._timed, result.findings))
         waiting = self._open_questions()
         notes = (
             *doubt_notes(self._series.doubts()),
             *waiting,
+            *(device_note(device, self._devices) for device in filling),
             *self._level_notes([group for group in groups if not self._grows(group.series)]),
             *self._garbage_notes(),
         )
@@ -175,6 +182,15 @@ class Record:
         hourly = round(3600 * trend.rate(self._times, finding._detail.series))
         detail = replace(finding._detail, positions=positions)
         return replace(finding, _detail=detail, _rate=max(hourly, 1))
+
+    def _unowned(self, filling: Sequence[str]) -> list[Finding]:
+        """Return a finding for each device that grows by much more than its tensors do."""
+        history = self._devices
+        return [
+            unowned_growth(device, history.unowned(device), self._rules)
+            for device in filling
+            if history.is_mostly_unowned(device) and self._grows(history.unowned(device))
+        ]
 
     def _native(self) -> list[Finding]:
         """Return a finding if the C heap grows by more than the objects do. Imports add to it."""
