@@ -24,8 +24,8 @@ instance_dict = reader.attributes
 
 
 def mro(cls: type) -> tuple[type, ...]:
-    """Return a class and its bases. A C type that was never readied has none (TensorFlow 2.15)."""
-    return _mro(cls) or ()
+    """Return a class and its bases. A C type that was never readied has no list of its own."""
+    return _mro(cls) or (object,)
 
 
 def is_a(obj: object, kinds: type | tuple[type, ...]) -> bool:

@@ -75,6 +75,8 @@ void learn_type(TypeFacts *facts, PyTypeObject *type)
 static PyCFunction native_size_of(PyTypeObject *type)
 {
     for (;; type = PyType_GetSlot(type, Py_tp_base)) { /* `object` has one */
+        if (!type) /* a type that was never readied has no base; TensorFlow 2.15 has one */
+            type = &PyBaseObject_Type;
         PyMethodDef *method = PyType_GetSlot(type, Py_tp_methods);
         for (; method && method->ml_name; method++)
             if (method->ml_flags == METH_NOARGS && !strcmp(method->ml_name, "__sizeof__"))

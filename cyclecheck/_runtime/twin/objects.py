@@ -53,7 +53,7 @@ def referents(*objects: object) -> list[Any]:
 
 def own_size(obj: object) -> int:
     """Return `sys.getsizeof`, by the nearest `__sizeof__` that is written in C."""
-    spaces = map(_namespace, _mro(type(obj)))
+    spaces = map(_namespace, _mro(type(obj)) or (object,))  # None if it was never readied
     methods = [space["__sizeof__"] for space in spaces if "__sizeof__" in space]
     native = next(method for method in methods if type(method) is MethodDescriptorType)
     try:
