@@ -27,7 +27,11 @@ _HEADER = 16
 _DEVICE_BLOCK = 512  # bytes; the least that torch's and CuPy's allocators hand out
 
 
-class Storage:
+class _Ours(type):
+    """Searches stop at our instances. This keeps a program's first tensor from gaining a class."""
+
+
+class Storage(metaclass=_Ours):
     """Stands in the graph for the memory behind tensors, so that views share it."""
 
     __slots__ = ("bytes", "device")

@@ -102,10 +102,12 @@ class Torch(Adapter):
 
     def _node_base(self, cls: type) -> type | None:
         """Return the C class of a node of the autograd graph. They have no common base."""
-        base = (mro(cls)[-2:] or (object,))[0]
-        native = not flags(base) & _HEAP_TYPE or class_module(base) == "torch._C"
-        members = namespace(base)
-        return base if native and "next_functions" in members and "metadata" in members else None
+        for base in mro(cls)[:-1]:  # that of a torch.autograd.Function comes before some mixins
+            if not flags(base) & _HEAP_TYPE or class_module(base) == "torch._C":
+                members = namespace(base)
+                if "next_functions" in members and "metadata" in members:
+                    return base
+        return None
 
     def is_opaque(self, obj: object) -> bool:
         return self._node_base(type(obj)) is not None
