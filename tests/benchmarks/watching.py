@@ -69,11 +69,11 @@ def many_readings():
         for number in range(10_001):
             counts.append(None)  # a holder that grows, by 8 bytes
             watcher.report()
-            if number == 1000:
+            if number == 5000:  # the cache of names, which is bounded, is full by then
                 before = in_use()
         grown = max(now - then for now, then in zip(in_use(), before, strict=True))
-    job = "`watch`: growth of the process from the 1,000th reading to the 10,000th"
-    yield Row(job, grown / 1000, goal="< 2000", unit="kB")
+    job = "`watch`: growth of the process from the 5,000th reading to the 10,000th"
+    yield Row(job, grown / 1000, goal="< 500", unit="kB")
 
 
 def largest():
