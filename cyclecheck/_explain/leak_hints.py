@@ -1,6 +1,7 @@
 """How to fix the common leaks."""
 
 from cyclecheck import _frameworks
+from cyclecheck._model.shapes import package
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import size
 
@@ -16,6 +17,11 @@ def for_leak(survivors: Survivors) -> str:
             f"it stops at {survivors.bound:,} entries, and will hold about "
             f"{size(survivors.when_full)} by then. Lower that bound, or keep less in each entry."
         )
+    # Advice on a cache is of no use if the cache is a framework's own.
+    if package(route.start.module) in _frameworks.ADAPTERS and (
+        hint := _from_a_framework(survivors)
+    ):
+        return hint
     if "_lru_cache_wrapper" in names:
         return (
             "lru_cache keeps the arguments, `self` included, and the result of each call. "

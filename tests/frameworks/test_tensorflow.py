@@ -128,7 +128,8 @@ class TestIsolation:
 
     def test_clear_session_works_inside(self):
         outer = tf.compat.v1.get_default_graph()
-        cyclecheck.tf.assert_no_new_tensors(keras.backend.clear_session)()
+        # Keras 2 makes a placeholder in each new session.
+        cyclecheck.tf.assert_no_new_tensors(keras.backend.clear_session, warmup=1)()
         assert tf.compat.v1.get_default_graph() is outer
 
     def test_in_graph_mode(self):
