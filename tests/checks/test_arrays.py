@@ -82,13 +82,14 @@ def test_an_address_that_is_reused_does_not_hide_a_leak():
 @pytest.mark.parametrize("warmup", [0, 1])
 def test_an_old_array_can_be_resized_in_place(warmup):
     STATE.old = np.zeros(3)
+    refcheck = sys.version_info < (3, 14)  # from then on, NumPy refuses an attribute even unchecked
 
     @assert_no_new_tensors(warmup=warmup)
     def body():
-        STATE.old.resize(len(STATE.old) + 1000)
+        STATE.old.resize(len(STATE.old) + 1000, refcheck=refcheck)
         memoryview(STATE.old).release()
         if "from the warm-up" in TABLE:
-            TABLE["from the warm-up"].resize(1000)
+            TABLE["from the warm-up"].resize(1000, refcheck=refcheck)
         elif warmup:
             TABLE["from the warm-up"] = np.zeros(3)
 
