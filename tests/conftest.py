@@ -20,3 +20,12 @@ def gc_off():
     gc.disable()
     yield
     gc.enable()
+
+
+@pytest.fixture(scope="module")
+def small_heap():
+    """Hide pytest's own objects from the collector, so that a full collection costs little."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()

@@ -1,13 +1,15 @@
 """The manual's examples run, and show what the manual says."""
 
+import importlib.util
 import re
 import shutil
 
 import pytest
 
+import cyclecheck.tf
 from cyclecheck import find_cycles
 from cyclecheck._pytest import flags
-from docs.examples import draw
+from docs.examples import refresh
 from tests.support import ROOT, cuts, python
 
 CUTS = {
@@ -19,42 +21,66 @@ CUTS = {
     "parent": "Tree.parent",
     "view": "View._graph",
 }
+BLOCKS = [
+    pytest.param(
+        *match.groups()[1:], id=match[3][:40], marks=[pytest.mark.slow] * (match[2] == "output")
+    )
+    for page in refresh.PAGES
+    for match in refresh.BLOCK.finditer(page.read_text())
+]
 
 
-@pytest.mark.parametrize("name", draw.CYCLES)
+@pytest.mark.parametrize("name", refresh.CYCLES)
 def test_a_common_cycle_and_its_fix(name):
-    example = draw.load(draw.EXAMPLES / "cycles" / f"{name}.py")
+    example = refresh.load(refresh.EXAMPLES / "cycles" / f"{name}.py")
     assert cuts(find_cycles(example.faulty)) == [CUTS[name]]
     assert find_cycles(example.fixed, strict=True).ok
     page = (ROOT / "docs/cycles.md").read_text()
-    assert (draw.EXAMPLES / "cycles" / f"{name}.py").read_text() in page
+    assert f"source: cycles/{name}.py" in page
     assert f"images/{name}.png" in page
 
 
 def words(text):
-    """Leave out the sizes, which depend on the interpreter."""
-    return " ".join(re.sub(r"[\d.,]+ (?:[kM]?B|objects)", "", text).split())
+    """Leave out the sizes, times and indices, which depend on the interpreter and the run."""
+    units = r"[kMG]?B|objects?|s|min|readings|times"
+    return " ".join(re.sub(rf"-?[\d.,]+ (?:{units})\b|(?<=\[)\d+(?=\])|\+[\d,]+", "", text).split())
 
 
-def test_the_tutorials_failure_and_its_fix(tmp_path, monkeypatch):
-    folder = shutil.copytree(draw.EXAMPLES, tmp_path / "examples")
-    monkeypatch.delenv("CYCLECHECK_DIR")
-    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
-    output = python("-m", "pytest", "test_jobs.py", cwd=folder).stdout
-    shown = (folder / "test_jobs.txt").read_text()
-    assert words(shown).partition("Chart:")[0] in words(output)
+@pytest.mark.parametrize(("kind", "command", "shown"), BLOCKS)
+def test_each_page_has_the_text_of_its_source(kind, command, shown):
+    if kind != "output":
+        assert refresh.refreshed(kind, command) == shown, "run docs/examples/refresh.py"
+    elif "training" in command and not importlib.util.find_spec("torch"):
+        pytest.skip("needs torch")
+    else:
+        assert words(refresh.output(command)) == words(shown)
+
+
+def test_the_tutorials_fix(tmp_path):
+    folder = shutil.copytree(refresh.EXAMPLES, tmp_path / "examples")
+    assert python("-m", "pytest", "test_jobs.py", cwd=folder).returncode == 1
     jobs = folder / "jobs.py"
     jobs.write_text(jobs.read_text().replace("self.err = e", "self.err = e.with_traceback(None)"))
     assert python("-m", "pytest", "test_jobs.py", cwd=folder).returncode == 0
 
 
-def test_the_readmes_example(tmp_path):
-    done = python("-m", "cyclecheck", "run", draw.EXAMPLES / "jobs.py", cwd=tmp_path)
-    assert done.returncode == 1
-    assert words(done.stderr) in words((ROOT / "README.md").read_text())
+@pytest.mark.parametrize("page", refresh.PAGES, ids=lambda page: page.name)
+def test_a_page_reads_on_github_and_its_links_lead_somewhere(page):
+    text = page.read_text()
+    assert "```{" not in text
+    for link in re.findall(r'(?:\]\(|src=")([^)"\s]+)', re.sub(r"(?s)```.*?```|`.*?`", "", text)):
+        if not link.startswith("https://"):
+            file, _, anchor = link.partition("#")
+            target = page.parent / (file or page.name)
+            assert target.exists(), link
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_every_flag_of_the_plugin_is_documented():
+def test_every_public_name_and_every_flag_is_documented():
+    page = (ROOT / "docs/api.md").read_text()
+    own = {f"tf.{name}" for name in cyclecheck.tf.__all__ if name not in cyclecheck.__all__}
+    assert [name for name in (*cyclecheck.__all__, *own) if f"### {name}\n" not in page] == []
     page = (ROOT / "docs/pytest.md").read_text()
     names = (*flags._SWITCHES, *flags._VALUES, *flags._LISTS)
     assert [name for name in names if f"`{flags.spelling(name)}" not in page] == []

@@ -6,7 +6,7 @@ import pytest
 
 import cyclecheck
 import cyclecheck.tf
-from tests.support import ROOT, run_code
+from tests.support import ROOT, UNTRACED, python, run_code
 
 COMMON = "ignore=(), strict=False, trace=False, output_dir=None, min_bytes=0"
 SIGNATURES = {
@@ -98,3 +98,9 @@ def test_importing_it_loads_nothing_and_a_first_check_is_quiet():
         assert cyclecheck.tf.memory_profiler_is_available()
         assert cyclecheck.find_cycles(lambda: None, strict=True).ok
     """)
+
+
+@pytest.mark.slow
+def test_a_program_written_against_the_first_release(tmp_path):
+    done = python(ROOT / "tests/samples/released.py", cwd=tmp_path, env=UNTRACED)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -11,6 +11,8 @@ import cyclecheck
 from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
 from tests.support import Node, cuts, fails, make_cycle
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 KEPT = []
 
 

@@ -6,6 +6,8 @@ from cyclecheck import find_cycles
 from tests.explain.projects import by_cut, loaded, marked, site
 from tests.support import cuts, python
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 LINES = {
     "local kept in run": """
         def run():

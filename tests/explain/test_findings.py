@@ -11,6 +11,8 @@ from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
 from cyclecheck._model.findings import merge_results
 from tests.support import ROOT, Job, Node, cuts, fails, job_report, make_cycle, run_code
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 
 def line_of(function, text):
     lines, first = inspect.getsourcelines(function)

@@ -10,6 +10,8 @@ from tests.explain.projects import by_cut, loaded
 
 PRELUDE = """
 import asyncio, functools, types, weakref
+
+pytestmark = pytest.mark.usefixtures("small_heap")
 class Box:
     def method(self): pass
     def lines(self): yield

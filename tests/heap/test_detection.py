@@ -13,6 +13,8 @@ import pytest
 from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
 from tests.support import FREE_THREADED, UNTRACED, Job, Node, cuts, make_cycle, run_code
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 
 class Slotted:
     __slots__ = ("other",)

@@ -15,7 +15,7 @@ from cyclecheck._runtime.reader import reader
 from tests.heap.test_detection import SHAPES
 from tests.support import FREE_THREADED, Node, cuts, make_cycle, needs_c_reader, run_code
 
-pytestmark = [needs_c_reader, pytest.mark.cyclecheck_skip]
+pytestmark = [pytest.mark.usefixtures("small_heap"), needs_c_reader, pytest.mark.cyclecheck_skip]
 
 
 def in_a_thread(function):
@@ -95,6 +95,7 @@ def test_cycles_that_one_automatic_collection_would_free_go_together(scope):
         del nodes, node
         while not (count := len(freed)):
             kept.append([])
+        freed.clear()
         assert count == 3
 
     assert find_cycles(body, scope=scope).findings[0].count == 3

@@ -18,6 +18,8 @@ from tests.support import Node, cuts, make_cycle, needs_c_reader, run_code
 def messy_module(tmp_path, monkeypatch):
     source = """
 import gc
+
+pytestmark = pytest.mark.usefixtures("small_heap")
 class Item: pass
 def make():
     item = Item()

@@ -9,6 +9,8 @@ import pytest
 from cyclecheck import assert_no_garbage_created, find_cycles
 from tests.support import Job, Node, cuts, make_cycle
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 
 class Service:
     def fetch(self, key):

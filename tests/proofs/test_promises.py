@@ -20,11 +20,7 @@ import pytest
 
 import cyclecheck
 from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
-from cyclecheck._capture import references
-from cyclecheck._collector import hook as monitor
-from cyclecheck._explain import drawing
-from cyclecheck._render import text
-from tests.support import ROOT, Node, cuts, make_cycle, process_state, run_code, slow
+from tests.support import FREE_THREADED, ROOT, Node, cuts, make_cycle, process_state, run_code, slow
 
 # The faults injected here would strike a check around the test as well.
 pytestmark = pytest.mark.cyclecheck_skip
@@ -161,41 +157,48 @@ def test_the_codes_own_exception_passes_through(check, kind):
     assert error.__context__ is None
 
 
-STAGES = {
-    "capture": (references.Namer, "node"),
-    "explain": (drawing.Drawing, "number"),
-    "present": (text, "render"),
-}
+@contextlib.contextmanager
+def striking(stage, strike):
+    """Call `strike` as the check first enters a stage, as a signal or a lack of memory could."""
+
+    def trace(frame, event, argument):
+        module = frame.f_globals.get("__name__", "")
+        if KEPT and module.startswith(f"cyclecheck._{stage}.") and not struck:
+            struck.append(True)
+            strike()
+
+    outer, struck = sys.gettrace(), []
+    sys.settrace(trace)
+    try:
+        yield
+    finally:
+        sys.settrace(outer)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_fault_of_our_own_is_never_a_pass(check, stage, monkeypatch):
-    def fault(*_, **__):
-        raise MemoryError
+each_stage = pytest.mark.parametrize("stage", ["capture", "explain", "render"])
 
-    monkeypatch.setattr(*STAGES[stage], fault)
-    with pytest.raises(MemoryError):
+
+@each_stage
+def test_a_fault_of_our_own_is_never_a_pass(check, stage):
+    with pytest.raises(MemoryError), striking(stage, lambda: bytearray(2**62)):
         check(faulty)
 
 
 @pytest.mark.parametrize("name", ["garbage", "garbage block", "find_cycles", "tensors"])
-@pytest.mark.parametrize("stage", STAGES)
-def test_ctrl_c_in_our_own_code_arrives(name, stage, monkeypatch):
-    def interrupt(*_, **__):
-        monkeypatch.undo()
-        signal.raise_signal(signal.SIGINT)
-
+@each_stage
+def test_ctrl_c_in_our_own_code_arrives(name, stage):
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    monkeypatch.setattr(*STAGES[stage], interrupt)
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with (
+            pytest.raises(KeyboardInterrupt),
+            striking(stage, lambda: signal.raise_signal(signal.SIGINT)),
+        ):
             CHECKS[name](faulty)
     finally:
         signal.signal(signal.SIGINT, handler)
 
 
 def test_a_signal_during_a_collection_is_not_lost():
-    """Its handler runs in the first Python code that the collector calls, which is ours."""
     run_code("""
         import gc, signal, time, cyclecheck
         heap = [[] for _ in range(200_000)]
@@ -248,14 +251,14 @@ def test_in_a_forked_child(check):
                 children.append(os.fork())
         faulty()
 
-    parent, failed = os.getpid(), False
+    parent, failed, callbacks = os.getpid(), False, len(gc.callbacks)
     try:
         check(body)
     except LeakError:
         failed = True
     finally:
         if os.getpid() != parent:
-            os._exit(0 if failed and monitor.HOOK.listeners == [] else 1)
+            os._exit(0 if failed and len(gc.callbacks) == callbacks else 1)
     assert failed
     assert os.waitpid(children[0], 0)[1] == 0
 
@@ -308,17 +311,18 @@ def test_checks_that_overlap_in_two_threads_warn(scope):
     assert len(caught) == 2 or sys.flags.context_aware_warnings
 
 
-def test_a_check_inside_a_finalizer_says_that_it_cannot_see(scope, monkeypatch):
-    monkeypatch.setattr(monitor, "PATIENCE", 0.01)
-
+def test_a_check_inside_a_finalizer_says_that_it_cannot_see(scope):
     class Checks:
         def __del__(self):
             find_cycles(lambda: None, scope=scope)
 
-    with pytest.warns(RuntimeWarning, match="would not end"):
+    def body():
         (items := [Checks()]).append(items)
         del items
         gc.collect()
+
+    with pytest.warns(RuntimeWarning, match="would not end"):
+        find_cycles(body)
 
 
 def test_it_waits_for_a_finalizer_in_another_thread(scope):
@@ -417,22 +421,27 @@ def test_the_users_tracing_and_unraisable_hook_go_on(monkeypatch):
         tracemalloc.stop()
 
 
-def test_memory_stays_bounded(scope):
+@pytest.mark.parametrize("where", ["body", "in_a_worker"])
+def test_memory_stays_bounded(scope, where):
     output = run_code(f"""
-        import cyclecheck
+        import threading, cyclecheck
         class Item: pass
+        def in_a_worker():
+            (thread := threading.Thread(target=body)).start()
+            thread.join()
         def body():
             for _ in range(30_000):
                 item = Item()
                 item.me, item.payload = item, b"x" * 10_000
         cyclecheck.find_cycles(lambda: None)
         start = cyclecheck.get_memory_usage("host")
-        (finding,) = cyclecheck.find_cycles(body, scope={scope!r}).findings
+        (finding,) = cyclecheck.find_cycles({where}, scope={scope!r}).findings
         print(finding.count, cyclecheck.get_memory_info("host")["peak"] - start)
     """)
     count, growth = map(int, output.split())
     assert count == 30_000
-    assert growth < 250_000_000  # unfreed, they would take 300 MB
+    # Unfreed, they would take 300 MB. Without the GIL the collector itself waits for longer.
+    assert growth < (130_000_000 if FREE_THREADED else 50_000_000)
 
 
 def test_a_thousand_passing_checks_beside_a_busy_thread():

@@ -4,11 +4,14 @@ import gc
 import os
 import weakref
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 
 from cyclecheck import find_cycles
 from tests.proofs import graphs
 from tests.support import FREE_THREADED, cuts
+
+pytestmark = pytest.mark.usefixtures("small_heap")
 
 GRAPHS = int(os.environ.get("CYCLECHECK_GRAPHS", 25 if FREE_THREADED else 100))
 

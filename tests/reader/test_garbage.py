@@ -11,9 +11,13 @@ import pytest
 from cyclecheck._collector.reach import OLD_NEIGHBOURS
 from cyclecheck._runtime import twin
 from cyclecheck._runtime.reader import reader
-from tests.support import FREE_THREADED, UNTRACED, Node, needs_c_reader, run_code
+from tests.support import FREE_THREADED, UNTRACED, needs_c_reader, run_code
 
 pytestmark = [needs_c_reader, pytest.mark.cyclecheck_skip]
+
+
+class Node:
+    """Not the shared one, whose instances get a dictionary once it has seen many names."""
 
 
 class Slotted:

@@ -1,0 +1,133 @@
+"""Bring the manual up to date: python docs/examples/refresh.py
+
+A page takes text from elsewhere between two comments, which GitHub does not show:
+
+    <!-- source: jobs.py Job -->       a file in this folder, or one definition in it
+    <!-- output: python holder.py -->  what a command prints when it runs in this folder
+    <!-- api: why_alive Report -->     the signatures and docstrings of public names
+    <!-- end -->
+
+tests/test_manual.py fails when a page differs from what this writes, sizes and times aside.
+"""
+
+import ast
+import importlib.util
+import inspect
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import cyclecheck
+
+EXAMPLES = Path(__file__).parent
+PAGES = [EXAMPLES.parent.parent / "README.md", *sorted(EXAMPLES.parent.glob("*.md"))]
+CYCLES = sorted(path.stem for path in (EXAMPLES / "cycles").glob("*.py"))
+BLOCK = re.compile(r"(?s)(<!-- (source|output|api): ([^\n]*?) -->\n)(.*?)(?=<!-- end -->)")
+
+
+def source(words):
+    file, *names = words.split()
+    text = (EXAMPLES / file).read_text()
+    tree, lines = ast.parse(text), text.splitlines()
+    for node in tree.body:
+        if getattr(node, "name", None) in names:
+            first = min(part.lineno for part in [node, *node.decorator_list])
+            return fenced("python", "\n".join(lines[first - 1 : node.end_lineno]))
+    return fenced(
+        "python", "\n".join(lines[tree.body[0].end_lineno * bool(ast.get_docstring(tree)) :])
+    )
+
+
+def output(command, pictures=None):
+    """Run a command in a copy of this folder. The pictures that it draws go to `pictures`."""
+    program, *words = shlex.split(command)
+    launcher = [sys.executable] if program == "python" else [sys.executable, "-m", program]
+    env = {
+        **os.environ,
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "CYCLECHECK_DIR": "",
+        "COLUMNS": "88",
+    }
+    env["PYTEST_ADDOPTS"] = "-p cyclecheck"
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(EXAMPLES, folder, dirs_exist_ok=True)
+        done = subprocess.run(
+            [*launcher, *words], cwd=folder, env=env, capture_output=True, text=True
+        )
+        for picture in Path(folder).glob("*.png") if pictures else ():
+            shutil.copy(picture, pictures)
+    text = (done.stdout + done.stderr).replace(folder + os.sep, "")
+    if program == "pytest":  # its section of the summary, or else the failure's message
+        _, found, section = text.partition("= cyclecheck =")
+        message = re.findall(r"(?m)^E(?: {7}(.*))?", text)
+        text = re.split(r"\n=", section)[0].lstrip("=") if found else "\n".join(message)
+    lines = text.replace("cyclecheck.LeakError: ", "").splitlines()
+    return fenced(
+        "text", "\n".join(line.rstrip() for line in lines if not line.startswith("Wrote "))
+    )
+
+
+def fenced(language, text):
+    return f"```{language}\n{text.strip(chr(10))}\n```\n"
+
+
+def api(names):
+    sections = []
+    for name in names.split():
+        obj = cyclecheck
+        for part in name.split("."):
+            obj = getattr(obj, part)
+        has_call = not isinstance(obj, type) or name == "MemoryChecker"
+        sections += [f"### {name}", *[fenced("python", name + signature(obj)).strip()] * has_call]
+        sections.append(markdown(inspect.getdoc(obj)))
+        for key, member in vars(obj).items() if isinstance(obj, type) else ():
+            member = getattr(member, "__func__", member)
+            if key[0] != "_" and isinstance(member, property | type(api)):
+                call = "" if isinstance(member, property) else signature(member)
+                sections.append(f"**`{key}{call}`**: {markdown(inspect.getdoc(member))}")
+    return "\n\n".join(sections) + "\n"
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty) for p in parameters if p.name not in ("self", "cls")]
+    return str(inspect.Signature(bare))
+
+
+def markdown(docstring):
+    """Turn the sections and roles of a docstring into lists and code spans."""
+    text = re.sub(r":\w+:`", "`", docstring).replace("``", "`")
+    text = re.sub(r"(?m)^(Args|Attributes):\n", "", text).replace("Raises:\n", "Raises:\n\n")
+    text = re.sub(r"(?m)^    (\w+): ", r"- `\1`: ", text)
+    return re.sub(r"(?m)^ {8}", "  ", text)
+
+
+def refreshed(kind, words, pictures=None):
+    return (
+        output(words, pictures) if kind == "output" else {"source": source, "api": api}[kind](words)
+    )
+
+
+def load(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def main():
+    images = EXAMPLES.parent / "images"
+    for page in PAGES:
+        page.write_text(BLOCK.sub(lambda m: m[1] + refreshed(m[2], m[3], images), page.read_text()))
+    for name in CYCLES:
+        faulty = load(EXAMPLES / "cycles" / f"{name}.py").faulty
+        cyclecheck.find_cycles(faulty).save(images / f"{name}.png")
+
+
+if __name__ == "__main__":
+    main()
