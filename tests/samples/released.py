@@ -79,9 +79,10 @@ def leaks(folder):
     assert "New Python objects" in str(failure(checker.assert_no_new_python_objects))
     checker.assert_no_new_python_objects(threshold={"__main__.Job": 2})
     assert not checker.report().ok
-    large = lambda: cyclecheck.assert_no_leak(
-        lambda: KEPT.append(b"x" * len(KEPT) * 10**5), 20, 5, output_dir=False
-    )
+
+    def large():
+        cyclecheck.assert_no_leak(lambda: KEPT.append(b"x" * len(KEPT) * 10**5), 20, 5)
+
     assert "Increase is too high" in str(failure(large))
     assert cyclecheck.get_memory_usage("host") <= cyclecheck.get_memory_info("host")["peak"]
     cyclecheck.reset_memory_stats("host")
