@@ -8,10 +8,10 @@ from cyclecheck import find_cycles
 from cyclecheck._explain.cycle_hints import HINTS
 from tests.explain.projects import by_cut, loaded
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 PRELUDE = """
 import asyncio, functools, types, weakref
-
-pytestmark = pytest.mark.usefixtures("small_heap")
 class Box:
     def method(self): pass
     def lines(self): yield

@@ -13,13 +13,13 @@ import pytest
 from cyclecheck import find_cycles
 from tests.support import Node, cuts, make_cycle, needs_c_reader, run_code
 
+pytestmark = pytest.mark.usefixtures("small_heap")
+
 
 @pytest.fixture
 def messy_module(tmp_path, monkeypatch):
     source = """
 import gc
-
-pytestmark = pytest.mark.usefixtures("small_heap")
 class Item: pass
 def make():
     item = Item()

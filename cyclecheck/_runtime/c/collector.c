@@ -16,17 +16,17 @@
 #define DEBUG_SAVEALL 32
 #define HAVE_VECTORCALL (1UL << 11) /* 3.11 has it, though its stable ABI has no name for it */
 
-static PyObject *listener;    /* called with True at a safe point, and with False in a collection */
+static PyObject *listener; /* called with True at a safe point, and with False in a collection */
 static int counts_garbage;
-static int needs_saveall;     /* trial deletion cannot foresee all that this collector frees */
-static Py_ssize_t failures;   /* collections that went unexamined for lack of memory */
+static int needs_saveall;   /* trial deletion cannot foresee all that this collector frees */
+static Py_ssize_t failures; /* collections that went unexamined for lack of memory */
 static int is_scheduled;
 static unsigned long main_thread;       /* the one that runs pending calls */
 static unsigned long collecting_thread; /* 0 between collections */
 static int is_explicit, is_closing;
-static Table counted;         /* the garbage of the running collection that is dealt with */
+static Table counted;              /* the garbage of the running collection that is dealt with */
 static Py_ssize_t saved_from = -1; /* where our part of gc.garbage begins */
-static int user_saves;        /* DEBUG_SAVEALL was on already */
+static int user_saves;             /* DEBUG_SAVEALL was on already */
 
 static struct { /* a collection that collect() is asking for */
     unsigned long thread;
@@ -41,7 +41,9 @@ static struct { /* an exception that struck Python inside a collection */
 /* Each way in takes the state for itself. On 3.11 making a list can start a collection, so the
  * collector is held off meanwhile, which no Python code can notice. */
 #ifdef Py_GIL_DISABLED
-#define ENTER() PyCriticalSection section; PyCriticalSection_Begin(&section, batches)
+#define ENTER()                                                                                    \
+    PyCriticalSection section;                                                                     \
+    PyCriticalSection_Begin(&section, batches)
 #define LEAVE() PyCriticalSection_End(&section)
 #else
 #define ENTER() int was_enabled = PYTHON_MINOR == 11 && !collecting_thread && PyGC_Disable()
@@ -175,12 +177,16 @@ static int start_collection(int generation)
     int is_ours = ours.thread == thread && !ours.ran;
     ours.ran |= is_ours;
     collecting_thread = thread;
+    if (!needs_saveall || !HAS_GENERATIONS)
+        table_free(&counted); /* in case the last check ended in the middle of a collection */
     is_closing = is_ours && ours.is_closing;
     is_explicit = counts_garbage && !is_ours && !looks_automatic(generation);
     /* Where the naming follows at once, all the garbage waits for it and is then freed together,
      * so that the program never finds one half of a collection done. */
     int names_at_once = is_explicit || (thread == main_thread && !needs_saveall && !is_waiting());
-    Holding holding = is_closing ? HOLD_ALL : names_at_once && !is_ours ? HOLD_ALL_IF_NAMING : HOLD_NEW_SHAPES;
+    Holding holding = is_closing                  ? HOLD_ALL
+                      : names_at_once && !is_ours ? HOLD_ALL_IF_NAMING
+                                                  : HOLD_NEW_SHAPES;
     if (PyErr_Occurred() || examine(generation, holding) < 0)
         return -1;
     if (is_explicit && is_waiting()) {
@@ -238,16 +244,23 @@ static int clear_saved_garbage(void)
 
 static int stop_collection(void)
 {
+    /* Some steps of the incremental collector free nothing, and the next meets the same garbage. */
+    int is_freed = !needs_saveall || !phases_were_passed_over();
     phases_collected();
-    int status = saved_from < 0 ? 0 : clear_saved_garbage();
-    table_free(&counted);
+    int status = PyErr_Occurred() ? -1 : 0;
+    PyErr_Clear();
+    if (saved_from >= 0 && clear_saved_garbage() < 0)
+        status = -1;
+    if (is_freed)
+        table_free(&counted);
     collecting_thread = 0;
     if (!is_scheduled && ((is_waiting() && !is_closing) || interrupt.type))
         is_scheduled = Py_AddPendingCall(at_safe_point, NULL) == 0;
     return status;
 }
 
-static PyObject *on_collection(PyObject *self, PyObject *const *arguments, size_t flags, PyObject *names)
+static PyObject *on_collection(PyObject *self, PyObject *const *arguments, size_t flags,
+                               PyObject *names)
 {
     PyObject *generation = NULL;
     if (flags << 1 == 4 && PyUnicode_Check(arguments[0]) && PyDict_Check(arguments[1]))
@@ -288,6 +301,8 @@ static PyObject *set_listener(PyObject *module, PyObject *arguments)
         if (saved_from >= 0)
             set_saveall(user_saves);
         saved_from = -1;
+        if (!collecting_thread)
+            table_free(&counted);
         collecting_thread = 0;
         phases_stop();
         tally_stop();
@@ -348,7 +363,8 @@ static PyObject *hold_new(PyObject *module, PyObject *arguments)
     ENTER();
     PyObject *objects = phases_new_objects(since, collecting_thread != 0);
     int failed = !objects || add_neighbours(objects, reach) < 0 ||
-                 tally_garbage(objects, 0, HOLD_ALL, &found) < 0;
+                 tally_garbage(objects, 0, HOLD_ALL,
+                               needs_saveall && !collecting_thread ? &counted : &found) < 0;
     Py_XDECREF(objects);
     LEAVE();
     table_free(&found);
@@ -376,8 +392,8 @@ static PyObject *new_objects(PyObject *module, PyObject *arguments)
         PyObject *object = PyList_GetItem(objects, i);
         if (classes && !is_instance(object, classes))
             continue;
-        PyObject *row = classes ? Py_BuildValue("Oi", object, phase_of(object))
-                                : PyLong_FromVoidPtr(object);
+        PyObject *row =
+            classes ? Py_BuildValue("Oi", object, phase_of(object)) : PyLong_FromVoidPtr(object);
         if (!row || PyList_Append(found, row) < 0)
             Py_CLEAR(found);
         Py_XDECREF(row);
@@ -439,8 +455,7 @@ PyMethodDef collector_functions[] = {
 /* Python refuses to call a built-in function at the recursion limit, and that collection would go
  * unseen. It does call an object of our own type that has a vectorcall. */
 typedef struct {
-    PyObject_HEAD
-    PyObject *(*call)(PyObject *, PyObject *const *, size_t, PyObject *);
+    PyObject_HEAD PyObject *(*call)(PyObject *, PyObject *const *, size_t, PyObject *);
 } Callback;
 
 static PyObject *call_with_tuple(PyObject *self, PyObject *tuple, PyObject *keywords)
@@ -457,7 +472,8 @@ int add_callback(PyObject *module)
         {"__vectorcalloffset__", T_PYSSIZET, offsetof(Callback, call), READONLY, NULL},
         {NULL, 0, 0, 0, NULL},
     };
-    static PyType_Slot slots[] = {{Py_tp_call, call_with_tuple}, {Py_tp_members, members}, {0, NULL}};
+    static PyType_Slot slots[] = {
+        {Py_tp_call, call_with_tuple}, {Py_tp_members, members}, {0, NULL}};
     static PyType_Spec spec = {"cyclecheck.Callback", sizeof(Callback), 0,
                                HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     PyObject *type = tally_start() < 0 ? NULL : PyType_FromSpec(&spec);

@@ -17,6 +17,8 @@ void phases_stop(void);
 int phases_mark(int phase);
 /* Return what a collection of `generation` is about to look at. */
 PyObject *phases_collecting(int generation, int promotes_to);
+/* Say whether the collection that is ending has left generation 0 alone. */
+int phases_were_passed_over(void);
 void phases_collected(void);
 /* Return the objects made in phase `since` or later. */
 PyObject *phases_new_objects(int since, int is_collecting);

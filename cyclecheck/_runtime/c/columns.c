@@ -13,8 +13,7 @@ int column_grow(Column *column, size_t more)
 
 /* The owner of a finished column. A copy would double the memory that a reading touches. */
 typedef struct {
-    PyObject_HEAD
-    Column column;
+    PyObject_HEAD Column column;
 } Buffer;
 
 static PyObject *buffer_type;

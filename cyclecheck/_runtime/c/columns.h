@@ -23,7 +23,8 @@ typedef struct { /* start from {0} */
 
 int column_grow(Column *column, size_t more);
 
-/* Hand the columns over as a list of buffers. If the work has not succeeded, free them and raise. */
+/* Hand the columns over as a list of buffers. If the work has not succeeded, free them and raise.
+ */
 PyObject *export_columns(int succeeded, Column **columns, int count);
 
 static inline int column_add(Column *column, const void *value, size_t size)

@@ -61,15 +61,18 @@ int find_garbage(Types *types, PyObject *objects, PyObject *released, Numbers *g
         trial.leads_on = 0;
         traverse(types, object, subtract, &trial);
         *slot |= trial.leads_on;
-        if (trial.leads_on && *slot >= ONE_REFERENCE && numbers_add(&trial.referrers, ADDRESS(object)) < 0)
+        if (trial.leads_on && *slot >= ONE_REFERENCE &&
+            numbers_add(&trial.referrers, ADDRESS(object)) < 0)
             goto done;
     }
     for (i = 0; i < trial.referrers.length && trial.doubtful; i++) {
         PyObject *object = OBJECT(trial.referrers.at[i]);
-        if (table_get(&trial.table, object) >= ONE_REFERENCE && traverse(types, object, revive, &trial) < 0)
+        if (table_get(&trial.table, object) >= ONE_REFERENCE &&
+            traverse(types, object, revive, &trial) < 0)
             goto done;
         while (trial.pending.length && trial.doubtful)
-            if (traverse(types, OBJECT(trial.pending.at[--trial.pending.length]), revive, &trial) < 0)
+            if (traverse(types, OBJECT(trial.pending.at[--trial.pending.length]), revive, &trial) <
+                0)
                 goto done;
     }
     for (i = 0; i < length && trial.doubtful; i++) {

@@ -66,9 +66,11 @@ static int find_components(Graph *graph, Numbers *members, Py_ssize_t *count)
 {
     Numbers low = {0}, stack = {0}, trail = {0}; /* `trail` has (node, place on stack, edge) */
     int status = numbers_fill(&low, graph->garbage, 0) < 0 ||
-                 numbers_reserve(&stack, graph->garbage) < 0 ||
-                 numbers_reserve(&trail, 3 * graph->garbage) < 0 ||
-                 numbers_reserve(members, 2 * graph->garbage) < 0 ? -1 : 0;
+                         numbers_reserve(&stack, graph->garbage) < 0 ||
+                         numbers_reserve(&trail, 3 * graph->garbage) < 0 ||
+                         numbers_reserve(members, 2 * graph->garbage) < 0
+                     ? -1
+                     : 0;
     for (Py_ssize_t root = 0; root < graph->garbage && status == 0; root++) {
         for (int64_t next = low.at[root] ? -1 : root; next >= 0 || trail.length;) {
             if (next >= 0) {
@@ -143,7 +145,8 @@ int graph_read(Graph *graph, const Numbers *garbage, PyObject *frame, PyObject *
         cycle->members = graph->order.length - cycle->first;
         for (Py_ssize_t place = cycle->first; place < graph->order.length; place++) {
             int64_t node = graph->order.at[place];
-            for (int64_t edge = graph->first_edge.at[node]; edge < graph->end_edge.at[node]; edge++) {
+            for (int64_t edge = graph->first_edge.at[node]; edge < graph->end_edge.at[node];
+                 edge++) {
                 int64_t child = graph->edges.at[edge];
                 if (!graph->outside.at[child] && graph->place.at[child] < 0)
                     place_node(graph, child, place - cycle->first);
@@ -164,7 +167,8 @@ int graph_weigh(Graph *graph)
         return -1;
     for (Cycle *cycle = graph->cycles; cycle < graph->cycles + graph->cycle_count; cycle++)
         for (Py_ssize_t place = cycle->first; place < cycle->end; place++)
-            cycle->bytes += graph->size.at[place] = own_size(&graph->types, OBJECT_AT(graph, place));
+            cycle->bytes += graph->size.at[place] =
+                own_size(&graph->types, OBJECT_AT(graph, place));
     return 0;
 }
 
@@ -196,9 +200,9 @@ void graph_free(Graph *graph)
 {
     for (Py_ssize_t place = 0; place < graph->owned; place++)
         Py_DECREF(OBJECT_AT(graph, place));
-    Numbers *all[] = {&graph->object, &graph->outside, &graph->first_edge, &graph->end_edge,
-                      &graph->place,  &graph->edges,   &graph->order,      &graph->parent,
-                      &graph->size};
+    Numbers *all[] = {&graph->object,   &graph->outside, &graph->first_edge,
+                      &graph->end_edge, &graph->place,   &graph->edges,
+                      &graph->order,    &graph->parent,  &graph->size};
     for (size_t i = 0; i < sizeof all / sizeof *all; i++)
         numbers_free(all[i]);
     table_free(&graph->index);

@@ -18,16 +18,16 @@ typedef struct {
 /* Garbage, what only it keeps alive, and what those refer to. Start from {0}. */
 typedef struct {
     Types types;
-    Table index;              /* a node's number, plus one */
-    Numbers object;           /* by node, as are the next four */
-    Numbers outside;          /* references from elsewhere: 0 for garbage and payload */
+    Table index;     /* a node's number, plus one */
+    Numbers object;  /* by node, as are the next four */
+    Numbers outside; /* references from elsewhere: 0 for garbage and payload */
     Numbers first_edge, end_edge;
-    Numbers place;            /* in `order`, or -1 */
+    Numbers place; /* in `order`, or -1 */
     Numbers edges;
-    Numbers order;            /* nodes, one cycle after the other */
-    Numbers parent, size;     /* by place: the place of the payload's holder, and its bytes */
-    Py_ssize_t garbage;       /* the nodes below this are the given garbage */
-    Py_ssize_t owned;         /* we have a reference to the objects at the places below this */
+    Numbers order;        /* nodes, one cycle after the other */
+    Numbers parent, size; /* by place: the place of the payload's holder, and its bytes */
+    Py_ssize_t garbage;   /* the nodes below this are the given garbage */
+    Py_ssize_t owned;     /* we have a reference to the objects at the places below this */
     Cycle *cycles;
     Py_ssize_t cycle_count;
 } Graph;

@@ -4,10 +4,7 @@
 
 static _Thread_local int keeps_gil;
 
-static PyThreadState *let_others_run(void)
-{
-    return keeps_gil ? NULL : PyEval_SaveThread();
-}
+static PyThreadState *let_others_run(void) { return keeps_gil ? NULL : PyEval_SaveThread(); }
 
 static void resume(PyThreadState *state)
 {
@@ -42,8 +39,8 @@ static PyObject *spread(PyObject *module, PyObject *arguments)
 {
     Py_buffer in[7];
     int begin, end, phase, failed = 0;
-    if (!PyArg_ParseTuple(arguments, "y*y*y*y*w*w*w*iii", in, in + 1, in + 2, in + 3, in + 4, in + 5,
-                          in + 6, &begin, &end, &phase))
+    if (!PyArg_ParseTuple(arguments, "y*y*y*y*w*w*w*iii", in, in + 1, in + 2, in + 3, in + 4,
+                          in + 5, in + 6, &begin, &end, &phase))
         return NULL;
     const int32_t *starts = in[0].buf, *targets = in[1].buf, *kinds = in[2].buf;
     int32_t *parents = in[4].buf, *order = in[6].buf;

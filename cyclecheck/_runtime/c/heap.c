@@ -195,7 +195,8 @@ static int find_experts(Walk *walk, PyObject *expert_for, PyObject *classes, PyO
         if (PyList_Append(classes, OBJECT(ITEMS(int64_t, walk->classes)[i])) < 0)
             return -1;
     for (Py_ssize_t i = PyList_Size(experts); i < walk->class_count; i++) {
-        PyObject *found = PyObject_CallFunctionObjArgs(expert_for, PyList_GetItem(classes, i), NULL);
+        PyObject *found =
+            PyObject_CallFunctionObjArgs(expert_for, PyList_GetItem(classes, i), NULL);
         int failed = !found || PyList_Append(experts, found) < 0;
         Py_XDECREF(found);
         if (failed)

@@ -138,7 +138,7 @@ int traverse_with_care(const TypeFacts *facts, PyObject *object, visitproc visit
     if (facts->is_gc && !facts->is_gc(object))
         return 0; /* a static type */
     if (facts->type == &PyCapsule_Type && !PyObject_GC_IsTracked(object))
-        return 0; /* 3.13.0 would call a null pointer */
+        return 0;                        /* 3.13.0 would call a null pointer */
     if (facts->type == &PyModule_Type) { /* 3.12's _asyncio lists freed objects: gh-122695 */
         PyModuleDef *definition = PyModule_GetDef(object);
         if (definition && !strcmp(definition->m_name, "_asyncio"))
@@ -160,7 +160,8 @@ PyObject *existing_dict(PyObject *object)
     }
     Py_ssize_t offset = FIELD(Py_ssize_t, Py_TYPE(object), dict_offset_at);
     if (offset < 0) { /* 3.11: counted from the end of an object of variable size */
-        Py_ssize_t *sizes = &FIELD(Py_ssize_t, Py_TYPE(object), basic_size_at), word = sizeof offset;
+        Py_ssize_t *sizes = &FIELD(Py_ssize_t, Py_TYPE(object), basic_size_at),
+                   word = sizeof offset;
         Py_ssize_t items = Py_SIZE(object) < 0 ? -Py_SIZE(object) : Py_SIZE(object);
         offset += (sizes[0] + items * sizes[1] + word - 1) / word * word;
     }
@@ -279,7 +280,8 @@ static PyObject *dispatch(PyObject *module, PyObject *const *arguments, Py_ssize
     if (count != 3 || !PyDict_CheckExact(arguments[0]))
         return PyErr_Format(PyExc_TypeError, "dispatch() takes a dict, a key and an argument");
     PyObject *handler = PyDict_Contains(arguments[0], arguments[1]) > 0
-                            ? PyObject_GetItem(arguments[0], arguments[1]) : NULL;
+                            ? PyObject_GetItem(arguments[0], arguments[1])
+                            : NULL;
     if (!handler) { /* another thread may have emptied the table */
         PyErr_Clear();
         return Py_NewRef(Py_None);
@@ -310,8 +312,8 @@ static int probe_layout(void)
     static PyObject *probe; /* a class is a cycle, so dropping it would leave garbage */
     PyObject *name = PyUnicode_FromString("LayoutProbe"), *instance = NULL, *read = NULL;
     if (name)
-        probe = PyObject_CallFunction((PyObject *)&PyType_Type, "s(){sO}", "Probe",
-                                      "__qualname__", name);
+        probe = PyObject_CallFunction((PyObject *)&PyType_Type, "s(){sO}", "Probe", "__qualname__",
+                                      name);
     for (Py_ssize_t word = 1; probe && word < own_words(probe); word++)
         if (((PyObject **)probe)[word - 1] == name)
             shared_keys_at = word * (Py_ssize_t)sizeof(void *);

@@ -12,11 +12,11 @@
 #include "collector.h"
 
 Py_ssize_t freezes;
-static Table phases;          /* the phase plus one */
-static Numbers markers;       /* the address of each marker, and the phase that it ends */
+static Table phases;    /* the phase plus one */
+static Numbers markers; /* the address of each marker, and the phase that it ends */
 static int current_phase;
-static int promoted_in[3];    /* by generation: the last phase in which objects moved there */
-static PyObject *canary;      /* always in generation 0, unless gc.freeze() took it */
+static int promoted_in[3]; /* by generation: the last phase in which objects moved there */
+static PyObject *canary;   /* always in generation 0, unless gc.freeze() took it */
 
 static void make_young(PyObject *object)
 {
@@ -146,6 +146,16 @@ PyObject *phases_collecting(int generation, int promotes_to)
     for (int older = 1; HAS_GENERATIONS && older <= generation; older++)
         objects = with_generation(objects, older);
     return objects;
+}
+
+int phases_were_passed_over(void)
+{
+    PyObject *objects = HAS_GENERATIONS && canary ? tracked_objects(0) : NULL;
+    int found = 0;
+    for (Py_ssize_t i = 0; objects && i < PyList_Size(objects); i++)
+        found |= PyList_GetItem(objects, i) == canary;
+    Py_XDECREF(objects);
+    return found;
 }
 
 void phases_collected(void)

@@ -12,7 +12,10 @@ typedef struct {
     uint64_t bits[8];
 } Set;
 
-static void set_add(Set *set, uint64_t hash) { set->bits[hash >> 6 & 7] |= (uint64_t)1 << (hash & 63); }
+static void set_add(Set *set, uint64_t hash)
+{
+    set->bits[hash >> 6 & 7] |= (uint64_t)1 << (hash & 63);
+}
 
 static uint64_t set_hash(const Set *set)
 {
@@ -48,7 +51,8 @@ static uint64_t class_hash(Types *types, PyTypeObject *type)
         if (!(PyType_GetFlags(base) & Py_TPFLAGS_HEAPTYPE))
             return facts->name_hash = mix(hash, (uintptr_t)base);
         PyObject *name = PyType_GetQualName(base);
-        hash = mix(hash, text_hash(name) + entry_hash(existing_dict((PyObject *)base), "__module__"));
+        hash =
+            mix(hash, text_hash(name) + entry_hash(existing_dict((PyObject *)base), "__module__"));
         Py_XDECREF(name);
     }
     return hash;
@@ -114,7 +118,8 @@ static void add_member(Hasher *hasher, int64_t node)
     Graph *graph = hasher->graph;
     Cycle *cycle = hasher->cycle;
     PyObject *object = OBJECT(graph->object.at[node]), *key, *value;
-    hasher->source = mix(class_hash(&graph->types, Py_TYPE(object)), name_hash(&graph->types, object));
+    hasher->source =
+        mix(class_hash(&graph->types, Py_TYPE(object)), name_hash(&graph->types, object));
     set_add(&hasher->kinds, hasher->source);
     cycle->exact = mix(cycle->exact, hasher->source);
     int is_dict = PyDict_Check(object), is_sequence = PyList_Check(object) || PyTuple_Check(object);
@@ -123,8 +128,11 @@ static void add_member(Hasher *hasher, int64_t node)
         Py_ssize_t target = member_number(hasher, child);
         uint64_t name = 0;
         if (target >= 0) /* a list gives its items from the last to the first */
-            cycle->exact = mix(cycle->exact, mix((uint64_t)target, (uint64_t)(
-                is_sequence ? graph->end_edge.at[node] - edge : is_dict ? 0 : place)));
+            cycle->exact =
+                mix(cycle->exact,
+                    mix((uint64_t)target, (uint64_t)(is_sequence ? graph->end_edge.at[node] - edge
+                                                     : is_dict   ? 0
+                                                                 : place)));
         else if (!is_dict && !is_sequence) /* a frame or a method is named after its function */
             name = name_hash(&graph->types, OBJECT(graph->object.at[child]));
         if (name) {
@@ -135,7 +143,8 @@ static void add_member(Hasher *hasher, int64_t node)
     each_attribute(object, add_attribute, hasher);
     for (Py_ssize_t place = 0; is_dict && PyDict_Next(object, &place, &key, &value);) {
         int is_name = PyUnicode_CheckExact(key) && PyUnicode_IsIdentifier(key);
-        add_reference(hasher, is_name ? text_hash(key) : class_hash(&graph->types, Py_TYPE(key)), value);
+        add_reference(hasher, is_name ? text_hash(key) : class_hash(&graph->types, Py_TYPE(key)),
+                      value);
     }
     /* Slots, C fields and a frame's variables are told apart by where in the object they lie. */
     for (Py_ssize_t word = 2, words = own_words(object); word < words; word++)

@@ -61,7 +61,8 @@ static int count(Graph *graph, const Cycle *cycle, PyObject *cycles, int may_gue
     while (cycle->bytes >> magnitude) /* a report shows the payload of about the largest */
         magnitude++;
     uint64_t age = 2 * (uint64_t)newest + (uint64_t)all_odd;
-    uint64_t exact = mix(mix(cycle->exact, age), (uint64_t)magnitude), rough = mix(cycle->rough, age);
+    uint64_t exact = mix(mix(cycle->exact, age), (uint64_t)magnitude),
+             rough = mix(cycle->rough, age);
     Py_ssize_t place = look_up(exact, -1);
     if (place == -1 && may_guess && (place = look_up(rough, -1)) >= 0)
         totals.at[place + GUESSED] = 1;
@@ -96,7 +97,8 @@ static PyObject *reached_from(Graph *graph, Numbers *pending)
         if (graph->outside.at[node])
             continue;
         graph->outside.at[node] = 1;
-        int status = node < graph->garbage ? PyList_Append(held, OBJECT(graph->object.at[node])) : 0;
+        int status =
+            node < graph->garbage ? PyList_Append(held, OBJECT(graph->object.at[node])) : 0;
         for (int64_t edge = graph->first_edge.at[node]; edge < graph->end_edge.at[node]; edge++)
             status = status < 0 ? -1 : numbers_add(pending, graph->edges.at[edge]);
         if (status < 0)
@@ -184,9 +186,9 @@ PyObject *tally_take_repeats(void)
     PyObject *repeats = PyList_New(0);
     for (Py_ssize_t place = 0; repeats && place < totals.length; place += FIELDS) {
         int64_t *shape = totals.at + place;
-        PyObject *row = Py_BuildValue("nLLLL", first_shape + place / FIELDS, (long long)shape[REPEATS],
-                                      (long long)shape[OBJECTS], (long long)shape[BYTES],
-                                      (long long)shape[GUESSED]);
+        PyObject *row = Py_BuildValue("nLLLL", first_shape + place / FIELDS,
+                                      (long long)shape[REPEATS], (long long)shape[OBJECTS],
+                                      (long long)shape[BYTES], (long long)shape[GUESSED]);
         if (!row || PyList_Append(repeats, row) < 0)
             Py_CLEAR(repeats);
         Py_XDECREF(row);
