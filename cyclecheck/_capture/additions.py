@@ -13,8 +13,10 @@ from typing import Any
 
 from cyclecheck._capture.roots import NOISY
 from cyclecheck._model.shapes import package
+from cyclecheck._runtime.bytecode import with_nested
 from cyclecheck._runtime.introspect import (
     class_module,
+    class_name,
     function_module,
     instance_dict,
     is_a,
@@ -23,6 +25,7 @@ from cyclecheck._runtime.introspect import (
     mro,
     namespace,
 )
+from cyclecheck._runtime.modules import code_in
 
 _ADDING = frozenset(
     {"append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"}
@@ -48,7 +51,7 @@ def adding_lines(
         places = [
             location(part.co_filename, line, module)
             for code, module in codes
-            for part in _parts(code)
+            for part in with_nested(code)
             for line in _lines(part, name, key)
         ]
         if places := list(dict.fromkeys(places)):
@@ -57,37 +60,32 @@ def adding_lines(
 
 
 def _code_of(owner: Any) -> Iterator[_Code]:
+    """Yield a function's code or a module's, or that of an object's classes and their modules."""
     if type(owner) is FunctionType:
-        members: list[Any] = [owner]
+        yield owner.__code__, function_module(owner)
     elif is_a(owner, ModuleType):
-        home = module_name(instance_dict(owner))
-        members = list(instance_dict(owner).values())
-        for cls in [each for each in members if is_a(each, type) and class_module(each) == home]:
-            members += namespace(cls).values()
-        members = [f for f in _functions(members) if function_module(f) == home]
+        module = module_name(instance_dict(owner))
+        yield from ((code, module) for code in code_in(module))
     else:
-        cls = owner if is_a(owner, type) else type(owner)
-        members = [member for base in mro(cls) for member in list(namespace(base).values())]
-        if is_a(module := sys.modules.get(class_module(cls)), ModuleType):
-            members += instance_dict(module).values()
-    for function in _functions(members):
-        yield function.__code__, function_module(function)
-
-
-def _functions(members: list[Any]) -> list[FunctionType]:
-    plain = [
-        m.__func__ if type(m) is classmethod or type(m) is staticmethod else m for m in members
-    ]
-    functions = [member for member in plain if type(member) is FunctionType]
-    wrapped = [instance_dict(function).get("__wrapped__") for function in functions]
-    return functions + [function for function in wrapped if type(function) is FunctionType]
-
-
-def _parts(code: CodeType) -> list[CodeType]:
-    parts = [code]
-    for part in parts:
-        parts += [constant for constant in part.co_consts if type(constant) is CodeType]
-    return parts
+        classes = mro(owner if is_a(owner, type) else type(owner))
+        for module in dict.fromkeys(map(class_module, classes[:-1])):
+            own = tuple(f"{class_name(cls)}." for cls in classes if class_module(cls) == module)
+            methods = [
+                m
+                for cls in classes
+                for m in list(namespace(cls).values())
+                if type(m) is FunctionType
+            ]
+            codes = [
+                *code_in(module),
+                *(m.__code__ for m in methods if function_module(m) == module),
+            ]
+            # Another class of that module may well have an attribute of the same name.
+            yield from (
+                (c, module)
+                for c in codes
+                if c.co_qualname.startswith(own) or "." not in c.co_qualname
+            )
 
 
 def _lines(code: CodeType, name: str, key: str) -> Iterator[int]:

@@ -4,11 +4,11 @@ import ctypes
 import mmap
 import sys
 from collections.abc import Callable
-from types import MethodDescriptorType
 from typing import Any
 
 from cyclecheck import _frameworks
-from cyclecheck._runtime.introspect import mro, namespace
+from cyclecheck._runtime.introspect import mro
+from cyclecheck._runtime.twin.objects import size_function
 
 _CTYPES_DATA = mro(ctypes.Array)[1]
 _SMALL_DICTS = [sys.getsizeof({str(key): None for key in range(size)}) for size in range(31)]
@@ -33,11 +33,7 @@ class Sizer:
 
 
 def _weigher(cls: type, storages: set[object]) -> Callable[[Any], int]:
-    methods = [
-        namespace(base)["__sizeof__"] for base in mro(cls) if "__sizeof__" in namespace(base)
-    ]
-    native = next(method for method in methods if type(method) is MethodDescriptorType)
-    own: Callable[[Any], int] = sys.getsizeof if native is methods[0] else native
+    own = size_function(cls)
     if cls is dict:
         return _dict_size
     if issubclass(cls, mmap.mmap):

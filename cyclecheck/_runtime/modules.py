@@ -113,7 +113,7 @@ def imports_of(name: str) -> tuple[str, ...]:
 def index_of(name: str) -> Index:
     module = _module(name)
     if module.index is None:
-        module.index = Index(name, _codes(name))
+        module.index = Index(name, code_in(name))
     return module.index
 
 
@@ -140,7 +140,7 @@ def _home(value: Any) -> str:
     return class_module(value) if is_a(value, type) else ""
 
 
-def _codes(name: str) -> list[CodeType]:
+def code_in(name: str) -> list[CodeType]:
     """Return the code of a module's functions and methods, also behind their decorators."""
     home = globals_of(name)
     codes = []

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import sys
+from collections.abc import Callable
 from types import MethodDescriptorType
 from typing import Any
 
@@ -51,12 +52,16 @@ def referents(*objects: object) -> list[Any]:
     return [*gc.get_referents(*[obj for obj in objects if obj is not module]), vars(module)]
 
 
-def own_size(obj: object) -> int:
-    """Return `sys.getsizeof`, by the nearest `__sizeof__` that is written in C."""
-    spaces = map(_namespace, _mro(type(obj)) or (object,))  # None if it was never readied
+def size_function(cls: type) -> Callable[[Any], int]:
+    """Return `sys.getsizeof` or, past one in Python, the nearest `__sizeof__` written in C."""
+    spaces = map(_namespace, _mro(cls) or (object,))  # None if it was never readied
     methods = [space["__sizeof__"] for space in spaces if "__sizeof__" in space]
     native = next(method for method in methods if type(method) is MethodDescriptorType)
+    return sys.getsizeof if native is methods[0] else native
+
+
+def own_size(obj: object) -> int:
     try:
-        return sys.getsizeof(obj) if native is methods[0] else int(native(obj))
+        return size_function(type(obj))(obj)
     except (TypeError, ValueError):  # a closed or half-built object
         return object.__sizeof__(obj)
