@@ -28,13 +28,16 @@ def main(names):
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"unknown benchmark {unknown.pop()}; the names are {', '.join(BENCHMARKS)}")
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores\n")
-    print("| Job | cyclecheck | Against | Its figure | Ratio | Goal |\n|---|--:|---|--:|--:|---|")
+    print("| Job | cyclecheck | Against | Its figure | Ratio |\n|---|--:|---|--:|--:|")
+    goals = []
     env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
     for name in names or BENCHMARKS:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", __package__, "--one", name]
-            for cells in json.loads(child(command, cwd=folder, env=env)[1].splitlines()[-1]):
+            for *cells, goal in json.loads(child(command, cwd=folder, env=env)[1].splitlines()[-1]):
                 print(f"| {' | '.join(cells)} |", flush=True)
+                goals += [f"- {cells[0]}: {goal}"] * bool(goal)
+    print("\nGoals", *goals, sep="\n")
 
 
 main(sys.argv[1:])

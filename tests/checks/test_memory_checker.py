@@ -1,4 +1,4 @@
-import ctypes
+import ctypes.util
 import weakref
 
 import psutil
@@ -7,7 +7,7 @@ import pytest
 from cyclecheck import MemoryChecker
 from cyclecheck._memory import native
 from tests.snapshot_rules import SnapshotRules, snapshots
-from tests.support import UNTRACED, Node, fails, run_code
+from tests.support import ROOT, UNTRACED, Node, fails, run_code
 
 needs_glibc = pytest.mark.skipif(not native.is_exact(), reason="needs glibc")
 libc = ctypes.CDLL(None)
@@ -167,37 +167,38 @@ class TestNative:
         checker = snapshots(6, lambda n: libc.malloc(80_000 + n % 3 * 700))
         assert "grew by about 8" in str(fails(checker.assert_no_leak_if_all_possibly_except_one))
 
-    @pytest.mark.slow
-    def test_figures_that_never_move_give_way_to_resident_memory(self, monkeypatch):
-        """As under jemalloc or tcmalloc."""
-        monkeypatch.setattr(native, "_glibc", None)
-        monkeypatch.setattr(psutil, "heap_info", lambda figures=psutil.heap_info(): figures)  # noqa: B008
-
-        def leak(_):
-            ctypes.memset(libc.malloc(40_000_000), 1, 40_000_000)
-
-        error = fails(snapshots(6, leak).assert_no_leak_if_all_possibly_except_one)
-        assert "Resident memory grew" in str(error)
-        with pytest.warns(RuntimeWarning, match="native heap was not checked"):
-            snapshots(2, lambda _: None).assert_no_leak_if_all_possibly_except_one()
-
     def test_it_can_be_turned_off(self):
         checker = snapshots(6, lambda _: libc.malloc(5000), native=False)
         checker.assert_no_leak_if_all_possibly_except_one()
 
+    @pytest.mark.skipif(not hasattr(psutil, "heap_info"), reason="needs psutil 7.2")
     def test_without_glibc_psutil_is_used_and_called_coarser(self, monkeypatch):
+        """It stands in for macOS and Windows, so there is no real thing to run it on."""
         monkeypatch.setattr(native, "_glibc", None)
         native.trim()
         checker = snapshots(5, lambda _: libc.malloc(1_000_000), native=True)
         assert "coarser" in str(fails(checker.assert_no_leak_if_all_possibly_except_one))
 
-    @pytest.mark.slow
-    def test_without_any_figures_it_says_so(self, monkeypatch):
-        monkeypatch.setattr(native, "_glibc", None)
-        monkeypatch.delattr(psutil, "heap_info")
-        assert "was not checked" in str(snapshots(2, lambda _: None).report())
+
+@pytest.mark.slow
+@pytest.mark.skipif(not ctypes.util.find_library("jemalloc"), reason="needs jemalloc")
+def test_under_jemalloc_resident_memory_stands_in():
+    code = """
+        import ctypes, pytest
+        from tests.snapshot_rules import snapshots
+        from tests.support import fails
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+
+        leaking = snapshots(6, lambda _: ctypes.memset(libc.malloc(10**7), 1, 10**7))
+        error = fails(leaking.assert_no_leak_if_all_possibly_except_one)
+        assert "Resident memory grew" in str(error)
+        with pytest.warns(RuntimeWarning, match="native heap was not checked"):
+            snapshots(2, lambda _: None).assert_no_leak_if_all_possibly_except_one()
         with pytest.raises(RuntimeError, match="does not report its native heap"):
             snapshots(2, lambda _: None, native=True)
+    """
+    run_code(code, cwd=ROOT, env={**UNTRACED, "LD_PRELOAD": ctypes.util.find_library("jemalloc")})
 
 
 @pytest.mark.parametrize(

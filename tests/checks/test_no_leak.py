@@ -9,7 +9,6 @@ import time
 import pytest
 
 from cyclecheck import assert_no_leak
-from cyclecheck._checks import no_leak
 from tests.support import Node, fails, slow
 
 KEPT = []
@@ -98,29 +97,33 @@ def test_num_iters(calls):
     assert f"in {calls} calls" in str(error)
 
 
-@pytest.mark.slow
-def test_when_time_runs_out_it_warns_with_the_rate_and_the_holder(monkeypatch):
-    monkeypatch.setattr(no_leak, "TIME_CAP", 1.0)
+@pytest.fixture
+def now(monkeypatch):
+    """A clock that only the test moves."""
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    now = [0.0]
+    return now
 
+
+@pytest.mark.slow
+def test_when_time_runs_out_it_warns_with_the_rate_and_the_holder(now):
     def slow():
-        time.sleep(0.005)
+        now[0] += 0.3
         KEPT.append(bytes(20_000))
 
     with pytest.warns(RuntimeWarning, match=r"(?s)inconclusive.*KEPT\[.*a call"):
         assert_no_leak(slow)
 
 
-def test_the_time_cap_holds_while_it_diagnoses(monkeypatch):
+def test_the_time_cap_holds_while_it_diagnoses(now):
     """Each call takes 20 seconds on a clock of our own."""
-    now = [0.0]
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
 
     def leak():
         now[0] += 20
         KEPT.append(b"x" * 4_000_000)
 
     assert "would pass the time cap" in str(fails(assert_no_leak, leak, None, 5))
-    assert now[0] - 20 <= no_leak.TIME_CAP  # the warm-up comes first
+    assert now[0] - 20 <= 60  # the warm-up comes first
 
 
 class Terminal(io.StringIO):
@@ -129,10 +132,12 @@ class Terminal(io.StringIO):
 
 
 @pytest.mark.parametrize("stream", [Terminal, io.StringIO])
-def test_progress_shows_on_a_terminal_only(stream, monkeypatch):
-    monkeypatch.setattr(no_leak, "_QUIET", 0)
+def test_progress_shows_on_a_terminal_only(stream, now, monkeypatch):
+    def second():
+        now[0] += 1
+
     monkeypatch.setattr(sys, "stderr", stream())
-    assert_no_leak(lambda: None, 10)
+    assert_no_leak(second, 10)
     assert ("calls in" in sys.stderr.getvalue()) == (stream is Terminal)
 
 

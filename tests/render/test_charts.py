@@ -6,7 +6,7 @@ import xml.etree.ElementTree as ET
 import pytest
 
 from cyclecheck import Report, assert_no_garbage_created
-from cyclecheck._render import chart, engine
+from cyclecheck._render import chart
 from tests.render.hostile import NAMES, hostile_report
 from tests.support import Job, fails, job_report, make_cycle
 
@@ -106,12 +106,11 @@ def test_without_graphviz_the_source_is_written(monkeypatch, chart_folder, tmp_p
     [
         ("#!/bin/sh\necho 'out of ink' >&2; exit 3", "failed with status 3: out of ink"),
         ("#!/bin/sh\necho nonsense", "drew 0 of 1 charts"),
-        ("#!/bin/sh\nsleep 30", "did not finish"),
+        pytest.param("#!/bin/sh\nexec sleep 30", "did not finish", marks=pytest.mark.slow),
         ("no interpreter line", "could not be run"),
     ],
 )
-def test_a_dot_that_fails_or_hangs_changes_no_verdict(fake_dot, script, words, monkeypatch):
-    monkeypatch.setattr(engine, "TIMEOUT", 1.0)
+def test_a_dot_that_fails_or_hangs_changes_no_verdict(fake_dot, script, words):
     fake_dot(script)
     assert words in str(fails(assert_no_garbage_created(make_cycle)))
 

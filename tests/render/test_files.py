@@ -5,7 +5,7 @@ import platform
 import pytest
 from markdown_it import MarkdownIt
 
-from cyclecheck import Report, _files, find_cycles
+from cyclecheck import Report, find_cycles
 from tests.render.hostile import NAMES, hostile_report
 from tests.support import ROOT, job_report, python, run_code
 
@@ -167,10 +167,11 @@ def test_a_bad_report_names_the_file_and_the_cause(tmp_path, content, cause):
         Report.load(tmp_path / "r.json")
 
 
-def test_a_report_past_the_stated_size(monkeypatch):
-    monkeypatch.setattr(_files, "MAX_BYTES", 100)
-    with pytest.raises(ValueError, match="larger than"):
-        Report.load(SAMPLE)
+def test_a_report_past_the_stated_size(tmp_path):
+    with open(tmp_path / "r.json", "wb") as file:
+        file.truncate(64_000_001)
+    with pytest.raises(ValueError, match="larger than 64 MB"):
+        Report.load(tmp_path / "r.json")
 
 
 def test_loaded_text_is_cleaned_too(tmp_path):
