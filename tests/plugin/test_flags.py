@@ -65,7 +65,7 @@ def test_the_flag_fails_tests_and_sums_them_up(suite):
             "*= cyclecheck =*",
             "[[]*] in mylib: 3 cycles, 6 objects, 7.? kB",
             "      .me  -> back to mylib.Job  <- cut here (set at mylib.py:4)",
-            "    Tests: 3 tests, such as test_a.py::test_job[[]1000_0]",
+            "    Tests: 3 tests, such as test_a.py::test_job[[]1000*0]",
             "    Chart: *test_job-*.svg",
             "[[]*] in test_a: 1 cycle*",
             "Set aside: 1 from unittest.mock*",
