@@ -57,7 +57,10 @@ def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
         boxes[spare] = Box((*_wrap(payload.label), size(payload.bytes)), "payload")
         arrows[source, spare, name] = Arrow(source, spare, _wrap(name), "payload")
         spare += 1
-    if finding.kind != "cycle" and focus in boxes and not any(map(phrases.is_loop, paths)):
+    if finding.kind == "resource" and focus in boxes:
+        what = [text for heading, text in detail.facts if heading in ("Runs", "Open")]
+        boxes[focus] = Box(boxes[focus].lines + _wrap("".join(what)), "start")
+    elif finding.kind != "cycle" and focus in boxes and not any(map(phrases.is_loop, paths)):
         tensor = [text.split("; ")[0] for heading, text in detail.facts if heading == "Tensor"]
         extra = (
             *(line for text in tensor for line in _wrap(text)),
@@ -75,9 +78,8 @@ def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
 def caption(finding: Finding) -> list[str]:
     fate = "freed late, by the collector" if finding.kind == "cycle" else "never freed"
     lines = [*_wrap(f"{finding.fingerprint} in {finding.owner}", 60)]
-    lines.append(
-        phrases.totals(finding) + f": {fate}" * (not finding._holder and not finding._rate)
-    )
+    has_fate = not (finding._holder or finding._rate or finding.kind == "resource")
+    lines.append(phrases.totals(finding) + f": {fate}" * has_fate)
     if (more := len(finding.cuts) - _PATHS) > 0:
         lines.append(f"{more:,} more loops are not drawn")
     return lines

@@ -118,7 +118,7 @@ def body(
         rows.append(("Tests", phrases.tests(finding)))
     rows += [("Chart", chart)] * bool(chart)
     for heading, text in rows:
-        first = f"    {heading + ':':<6} "
+        first = f"    {heading + ':':<{8 if finding.kind == 'resource' else 6}} "
         if heading in ("Path", "Tests", "Chart"):  # these are for copying
             lines.append(first + text)
         else:

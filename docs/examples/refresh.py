@@ -64,8 +64,10 @@ def output(command, pictures=None):
     text = (done.stdout + done.stderr).replace(folder + os.sep, "")
     if program == "pytest":  # its section of the summary, or else the failure's message
         _, found, section = text.partition("= cyclecheck =")
-        message = re.findall(r"(?m)^E(?: {7}(.*))?", text)
-        text = re.split(r"\n=", section)[0].lstrip("=") if found else "\n".join(message)
+        message = re.search(r"(?ms)^E   (.*?)^(?!    )", text + "\n")
+        text = (
+            section.partition("\n=")[0].lstrip("=") if found else message[1].replace("\n    ", "\n")
+        )
     lines = text.replace("cyclecheck.LeakError: ", "").splitlines()
     return fenced(
         "text", "\n".join(line.rstrip() for line in lines if not line.startswith("Wrote "))
