@@ -8,12 +8,11 @@ from cyclecheck._capture.growers import Growers
 from cyclecheck._capture.heap import Heap
 from cyclecheck._graph.places import Change, Places
 from cyclecheck._model.survivors import Survivors
-from cyclecheck._runtime.introspect import dotted_name, flags
+from cyclecheck._runtime.introspect import HAS_GC, dotted_name, flags
 
 #: Values that come and go with the code's variables.
 SCALARS = frozenset({"int", "float", "complex", "str", "bool", "NoneType"})
 
-_HAS_GC = 1 << 14
 _NAMED = 30  # new holders in one reading, the largest first
 _KEPT = 300
 
@@ -46,7 +45,7 @@ class Census:
         counts: Counter[str] = Counter()
         for name, cls, count in zip(names, heap.classes, places.by_kind, strict=True):
             counts[name] += count
-            if not flags(cls) & _HAS_GC:
+            if not flags(cls) & HAS_GC:
                 self.loose.add(name)
         del counts[""]
         # The copies of variables are ours.

@@ -31,8 +31,8 @@ _COLLECTIONS = (list, set, frozenset, deque)
 _ALSO_COLLECTIONS = ("hamt", "_lru_cache_wrapper", "ndarray")  # the starts of their names
 
 
-class _Turn:
-    """One reading would take the references of another for unexplained ones."""
+class _OneAtATime:
+    """The lock over readings: one would take the references of another for unexplained ones."""
 
     lock = threading.RLock()
 
@@ -41,7 +41,7 @@ class _Turn:
         cls.lock = threading.RLock()
 
 
-on_fork(after_in_child=_Turn.renew)
+on_fork(after_in_child=_OneAtATime.renew)
 
 
 def collect_fully() -> None:
@@ -59,7 +59,7 @@ class Heap:
     hidden: list[int]  # the tracked nodes with a reference that nothing explains
 
     def __init__(self, caller: CallerState, suspects: Sequence[object] = ()) -> None:
-        self.caller, self._wanted, self._lock = caller, suspects, _Turn.lock
+        self.caller, self._wanted, self._lock = caller, suspects, _OneAtATime.lock
 
     def __enter__(self) -> "Heap":
         self._lock.acquire()

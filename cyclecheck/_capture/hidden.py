@@ -12,6 +12,7 @@ from cyclecheck._graph.paths import Beyond, Tree
 from cyclecheck._model.shapes import Route, package
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._runtime.introspect import (
+    HAS_GC,
     class_module,
     class_name,
     dotted_name,
@@ -20,7 +21,6 @@ from cyclecheck._runtime.introspect import (
     namespace,
 )
 
-_HAS_GC = 1 << 14
 _HOLD_NOTHING = ("builtins", "datetime", "decimal", "re", "_thread", "numpy", "torch", "cyclecheck")
 _LOOP_STATE = ("iterator", "generator", "enumerate", "reversed", "zip")  # how their names end
 _HIDERS = 3
@@ -68,7 +68,7 @@ def _is_opaque(heap: Heap, node: int) -> bool:
     cls = heap.cls(node)
     if adapter := _frameworks.adapter_for(cls):
         return adapter.is_opaque(heap.object(node))
-    if flags(cls) & _HAS_GC or issubclass(cls, (type, ModuleType)):
+    if flags(cls) & HAS_GC or issubclass(cls, (type, ModuleType)):
         return False
     return class_name(cls) == "PyCapsule" or package(class_module(cls)) not in _HOLD_NOTHING
 
@@ -78,6 +78,6 @@ def is_extension(cls: type) -> bool:
     return any(
         (home := package(class_module(base))) not in sys.stdlib_module_names
         and home not in _HOLD_NOTHING
-        and (not flags(base) & _HAS_GC or type(namespace(base).get("__new__")) is BuiltinMethodType)
+        and (not flags(base) & HAS_GC or type(namespace(base).get("__new__")) is BuiltinMethodType)
         for base in mro(cls)
     )

@@ -11,9 +11,9 @@ from cyclecheck._capture.series import Series
 from cyclecheck._explain.rules import Rules
 from cyclecheck._graph.history import History
 from cyclecheck._graph.paths import Tree
+from cyclecheck._memory.blocks import LARGEST_BLOCK
 from cyclecheck._runtime.interpreter import FREE_THREADED
 
-_LARGEST_BLOCK = 512  # bytes; a larger object is on the C heap
 _BUILT_IN = frozenset(map(id, (bytes, bytearray, str, int, tuple, list, dict, set, frozenset)))
 
 
@@ -53,11 +53,11 @@ class LongSeries(Series):
     def _weigh(self, tree: Tree) -> Weights:
         sizes = tree.graph.sizes
         garbage = tree.unreached(sizes)
-        large = [n for n in sizes if n > _LARGEST_BLOCK]
+        large = [n for n in sizes if n > LARGEST_BLOCK]
         if FREE_THREADED:  # its own allocator has all but the buffers of extensions
             foreign = [address not in _BUILT_IN for address in tree.graph.classes]
             pairs = zip(sizes, tree.graph.kinds, strict=True)
-            large = [n for n, kind in pairs if n > _LARGEST_BLOCK and foreign[kind]]
+            large = [n for n, kind in pairs if n > LARGEST_BLOCK and foreign[kind]]
         return Weights(self.bytes, garbage, sum(large))
 
     def steps(self, unnamed: bool = False) -> list[list[int]]:

@@ -28,6 +28,8 @@ from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
 from cyclecheck._model.text import NAME_LIMIT, is_name, printable
 from cyclecheck._runtime import frames, getters
 from cyclecheck._runtime.introspect import (
+    HEAP_TYPE,
+    IMMUTABLE_TYPE,
     class_module,
     class_name,
     dict_offset,
@@ -42,7 +44,6 @@ from cyclecheck._runtime.twin.objects import referents as get_referents
 
 Named = list[tuple[Reference, Any]]
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _basic_size = type.__dict__["__basicsize__"].__get__
 _DESCRIPTORS = frozenset(map(id, (MemberDescriptorType, GetSetDescriptorType)))
 _WRITABLE = frozenset(
@@ -91,7 +92,7 @@ def _key(key: object) -> Reference:
 
 
 def _is_python(cls: type) -> bool:
-    return flags(cls) & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    return flags(cls) & (HEAP_TYPE | IMMUTABLE_TYPE) == HEAP_TYPE
 
 
 def _holds_only_attributes(cls: type) -> bool:
@@ -104,7 +105,7 @@ class _Plain:
     pass
 
 
-class _Reading:
+class _Referents:
     """The references of one object, as they are being named."""
 
     __slots__ = ("folded", "named", "raw", "wanted")
@@ -120,7 +121,7 @@ class _Reading:
             self.named.append((name, target))
 
 
-_Reader = Callable[[Any, _Reading], None]
+_Reader = Callable[[Any, _Referents], None]
 
 
 _Fields = tuple[list[tuple[str, Any, bool]], list[tuple[str, int]]]
@@ -142,7 +143,7 @@ def _fields_of(base: type) -> _Fields:
             offset = getters.field_offset(member)
             if offset is not None and offset < _basic_size(base):
                 offsets.append((name, offset))
-    if not flags(base) & _HEAP_TYPE:
+    if not flags(base) & HEAP_TYPE:
         _STATIC_FIELDS[id(base)] = fields, offsets
     return fields, offsets
 
@@ -185,13 +186,13 @@ class _Plan:
                 named.append((self._attributes.get(name) or self.attribute(name), value))
         return named
 
-    def read(self, obj: object, reading: _Reading) -> None:
+    def read(self, obj: object, referents: _Referents) -> None:
         if self._fields:
-            self._read_fields(obj, reading)
+            self._read_fields(obj, referents)
         for read in self._readers:
-            read(obj, reading)
+            read(obj, referents)
         if self._has_dict:
-            self._read_dict(obj, reading)
+            self._read_dict(obj, referents)
 
     def remaining(self, obj: object, target: object) -> Reference:
         """Name a reference that no attribute, item or variable accounts for."""
@@ -222,141 +223,145 @@ class _Plan:
             )
         return self._attributes[name]
 
-    def _read_fields(self, obj: object, reading: _Reading) -> None:
+    def _read_fields(self, obj: object, referents: _Referents) -> None:
         for name, read, is_slot in self._fields:
             try:
                 value = read(obj)
             except (AttributeError, TypeError, ValueError, RuntimeError):  # unset
                 continue
-            if id(value) not in reading.raw:
+            if id(value) not in referents.raw:
                 continue
             if name == "__traceback__":
-                _read_traceback(value, reading, reference(ReferenceKind.SPECIAL, ".__traceback__"))
-            elif id(value) in reading.wanted:
+                _read_traceback(
+                    value, referents, reference(ReferenceKind.SPECIAL, ".__traceback__")
+                )
+            elif id(value) in referents.wanted:
                 kind = ReferenceKind.SPECIAL if name in _WRITABLE else ReferenceKind.FIXED
                 plain = reference(kind, f".{printable(name)}")
-                reading.named.append((self.attribute(name) if is_slot else plain, value))
+                referents.named.append((self.attribute(name) if is_slot else plain, value))
 
-    def _read_dict(self, obj: object, reading: _Reading) -> None:
+    def _read_dict(self, obj: object, referents: _Referents) -> None:
         attributes = instance_dict(obj)
         if type(attributes) is not dict:  # an object in its own right, perhaps this very one
-            reading.add(reference(ReferenceKind.ATTRIBUTE, ".__dict__"), attributes)
+            referents.add(reference(ReferenceKind.ATTRIBUTE, ".__dict__"), attributes)
             return
-        reading.folded.add(id(attributes))
-        wanted = reading.wanted
+        referents.folded.add(id(attributes))
+        wanted = referents.wanted
         for name, value in list(attributes.items()):
             if id(value) in wanted:
-                reading.named.append((self.attribute(name), value))
+                referents.named.append((self.attribute(name), value))
             if id(name) in wanted:
-                reading.named.append((reference(ReferenceKind.ATTRIBUTE, ".<key>"), name))
+                referents.named.append((reference(ReferenceKind.ATTRIBUTE, ".<key>"), name))
 
 
 def _read_sequence(base: Any) -> _Reader:
-    def read(obj: object, reading: _Reading) -> None:
+    def read(obj: object, referents: _Referents) -> None:
         if base is not deque and len(gc.get_referents(obj)) < base.__len__(obj):
             return  # C code is still filling it, and reading a gap would crash
         for index, value in enumerate(list(base.__iter__(obj))):
-            if id(value) in reading.wanted:
+            if id(value) in referents.wanted:
                 kind = ReferenceKind.FIXED if base is tuple else ReferenceKind.ITEM
-                reading.named.append((reference(kind, f"[{index}]", "[*]"), value))
+                referents.named.append((reference(kind, f"[{index}]", "[*]"), value))
 
     return read
 
 
 def _read_set(base: Any) -> _Reader:
-    def read(obj: object, reading: _Reading) -> None:
+    def read(obj: object, referents: _Referents) -> None:
         name = reference(
             ReferenceKind.ITEM if base is set else ReferenceKind.FIXED, "[<member>]", "[*]"
         )
         for value in list(base.__iter__(obj)):
-            reading.add(name, value)
+            referents.add(name, value)
 
     return read
 
 
-def _read_mapping(obj: dict[Any, Any], reading: _Reading) -> None:
+def _read_mapping(obj: dict[Any, Any], referents: _Referents) -> None:
     for key, value in list(dict.items(obj)):
-        if id(value) in reading.wanted:
-            reading.named.append((_key(key), value))
-        if id(key) in reading.wanted:
-            reading.named.append((item("<key>"), key))
+        if id(value) in referents.wanted:
+            referents.named.append((_key(key), value))
+        if id(key) in referents.wanted:
+            referents.named.append((item("<key>"), key))
 
 
-def _read_attributes(attributes: Iterable[tuple[Any, Any]], reading: _Reading) -> None:
+def _read_attributes(attributes: Iterable[tuple[Any, Any]], referents: _Referents) -> None:
     for name, value in attributes:
-        if id(value) in reading.wanted:
+        if id(value) in referents.wanted:
             shown = name if is_name(name, NAME_LIMIT) else f"<{class_name(type(name))}>"
-            reading.named.append((reference(ReferenceKind.ATTRIBUTE, f".{shown}"), value))
+            referents.named.append((reference(ReferenceKind.ATTRIBUTE, f".{shown}"), value))
 
 
-def _read_class(obj: type, reading: _Reading) -> None:
-    reading.folded.update((id(namespace(obj)), id(mro(obj))))
-    _read_attributes(list(namespace(obj).items()), reading)
-    reading.named[:] = [pair for pair in reading.named if pair[1] is not mro(obj)]
+def _read_class(obj: type, referents: _Referents) -> None:
+    referents.folded.update((id(namespace(obj)), id(mro(obj))))
+    _read_attributes(list(namespace(obj).items()), referents)
+    referents.named[:] = [pair for pair in referents.named if pair[1] is not mro(obj)]
     for base in mro(obj):
-        reading.add(reference(ReferenceKind.FIXED, ".__mro__"), base)
+        referents.add(reference(ReferenceKind.FIXED, ".__mro__"), base)
 
 
-def _read_closure(obj: FunctionType, reading: _Reading) -> None:
-    reading.folded.add(id(obj.__closure__))
+def _read_closure(obj: FunctionType, referents: _Referents) -> None:
+    referents.folded.add(id(obj.__closure__))
     for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=False):
         for value in gc.get_referents(cell):
-            reading.add(reference(ReferenceKind.CLOSURE, f"closure {printable(name)}"), value)
+            referents.add(reference(ReferenceKind.CLOSURE, f"closure {printable(name)}"), value)
 
 
 def _read_traceback(
-    obj: TracebackType | None, reading: _Reading, name: Reference | None = None
+    obj: TracebackType | None, referents: _Referents, name: Reference | None = None
 ) -> None:
     while obj is not None:
-        reading.folded.add(id(obj))
-        reading.add(name or reference(ReferenceKind.FIXED, ".tb_frame"), obj.tb_frame)
+        referents.folded.add(id(obj))
+        referents.add(name or reference(ReferenceKind.FIXED, ".tb_frame"), obj.tb_frame)
         obj = obj.tb_next
 
 
-def _read_locals(obj: Any, reading: _Reading) -> None:
+def _read_locals(obj: Any, referents: _Referents) -> None:
     frame = obj if type(obj) is FrameType else frames.generator_frame(obj)
     if frame is None or not frames.is_function_frame(frame):
         return
-    if id(frame.f_code) not in reading.raw:
+    if id(frame.f_code) not in referents.raw:
         return  # a running frame, or a generator's: the stack or the generator has its variables
-    held = set(reading.raw)
-    for key, target in reading.raw.items():
+    held = set(referents.raw)
+    for key, target in referents.raw.items():
         if type(target) is CellType:
-            reading.folded.add(key)
+            referents.folded.add(key)
             held.update(map(id, gc.get_referents(target)))
         elif type(target) is FunctionType and target.__code__ is frame.f_code:
-            reading.add(reference(ReferenceKind.FIXED, ".<function>"), target)
+            referents.add(reference(ReferenceKind.FIXED, ".<function>"), target)
     variables, snapshot = frames.stopped_locals(frame, obj)
-    reading.folded.add(id(snapshot))
+    referents.folded.add(id(snapshot))
     copies = {name: value for name, value in list(snapshot.items()) if is_name(name)}
     for name, value in variables.items():
-        if id(value) in held and id(value) in reading.wanted:
-            reading.add(local(name, copies.get(name) is value), value)
+        if id(value) in held and id(value) in referents.wanted:
+            referents.add(local(name, copies.get(name) is value), value)
     for name, value in copies.items():
         if variables.get(name) is not value:
             stale = reference(ReferenceKind.LOCAL, f".f_locals[{name!r}]", in_snapshot=True)
-            reading.add(stale, value)
+            referents.add(stale, value)
 
 
-def _read_thread_local(obj: object, reading: _Reading) -> None:
-    for key, per_thread in reading.raw.items():
+def _read_thread_local(obj: object, referents: _Referents) -> None:
+    for key, per_thread in referents.raw.items():
         if type(per_thread) is dict and all(type(v) is dict for v in list(per_thread.values())):
-            reading.folded.add(key)
+            referents.folded.add(key)
             for attributes in list(per_thread.values()):
-                _read_attributes(list(attributes.items()), reading)
+                _read_attributes(list(attributes.items()), referents)
 
 
-def _read_context(obj: Context, reading: _Reading) -> None:
-    reading.folded.update(key for key, target in reading.raw.items() if not is_a(target, Context))
+def _read_context(obj: Context, referents: _Referents) -> None:
+    referents.folded.update(
+        key for key, target in referents.raw.items() if not is_a(target, Context)
+    )
     for variable, value in list(obj.items()):
-        reading.add(item(node_of(variable).label), value)
-        reading.add(item("<key>"), variable)
+        referents.add(item(node_of(variable).label), value)
+        referents.add(item("<key>"), variable)
 
 
-def _read_hidden(adapter: _frameworks.Adapter, obj: object, reading: _Reading) -> None:
+def _read_hidden(adapter: _frameworks.Adapter, obj: object, referents: _Referents) -> None:
     for name, target in adapter.unreported_references(obj):
         is_item = name.startswith("[")
-        reading.add(item(name[1:-1]) if is_item else reference(ReferenceKind.FIXED, name), target)
+        referents.add(item(name[1:-1]) if is_item else reference(ReferenceKind.FIXED, name), target)
 
 
 _READERS: list[tuple[Any, _Reader]] = [
@@ -385,7 +390,7 @@ class Namer:
         plan = self._plans.get(id(cls))
         if plan is None:
             plan = self._plans[id(cls)] = _Plan(cls)
-            if not flags(cls) & _HEAP_TYPE and class_module(cls) == "builtins":
+            if not flags(cls) & HEAP_TYPE and class_module(cls) == "builtins":
                 _STATIC_PLANS[id(cls)] = plan
         return plan
 
@@ -397,14 +402,14 @@ class Namer:
         plan = self.plan(type(obj))
         if (named := plan.read_plainly(obj, wanted)) is not None:
             return named
-        reading = _Reading(obj, wanted)
-        plan.read(obj, reading)
-        covered = reading.folded
-        covered.update([id(target) for _, target in reading.named])
-        for key, target in reading.raw.items():
+        referents = _Referents(obj, wanted)
+        plan.read(obj, referents)
+        covered = referents.folded
+        covered.update([id(target) for _, target in referents.named])
+        for key, target in referents.raw.items():
             if key in wanted and key not in covered:
-                reading.named.append((plan.remaining(obj, target), target))
-        return reading.named
+                referents.named.append((plan.remaining(obj, target), target))
+        return referents.named
 
     def route(self, chain: list[object]) -> tuple[Route, list[int]]:
         """Name a chain in which each object refers to the next, leaving out its plumbing.

@@ -26,7 +26,7 @@ class ResourceHistory(ResourceSeries):
     """Call `count_descriptors`, `count` and `add` for each reading."""
 
     def __init__(self, rules: Rules, grows: Callable[[Sequence[int]], bool]) -> None:
-        super().__init__(rules, descriptors=False, window=None)
+        super().__init__(rules)
         self.counts: dict[Key, list[int]] = {}
         self._grows = grows
         self._groups: dict[Key, Group] = {}  # of the reading in progress

@@ -4,12 +4,12 @@ A thread or a task that never ends makes several holders grow: the interpreter's
 the event loop's timers, its own frames. Cutting those would be wrong, so they count with it.
 """
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import pairwise, zip_longest
 
-from cyclecheck._capture import descriptors, resources, workers
+from cyclecheck._capture import resources, workers
 from cyclecheck._capture.heap import Heap
 from cyclecheck._capture.resources import Group
 from cyclecheck._explain.rules import Rules
@@ -23,26 +23,20 @@ _REACH = 5000  # new objects that count with one resource
 
 
 class ResourceSeries:
-    def __init__(self, rules: Rules, descriptors: bool, window: int | None) -> None:
-        self._rules, self._with_descriptors = rules, descriptors
-        self._length = None if window is None else window + 1
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
         self._readings = 0
-        self._counts: dict[Key, deque[int]] = {}
+        self._counts: dict[Key, list[int]] = {}
         self._named: dict[Key, Survivors] = {}
         self._parts: dict[int, Key] = {}  # by node of the last reading
 
     def add(self, heap: Heap, change: Change | None) -> None:
         groups = resources.grouped(heap, self._live(heap))
         for key in groups.keys() - self._counts.keys():
-            self._counts[key] = deque(
-                [0] * min(self._readings, self._length or 10**6), self._length
-            )
+            self._counts[key] = [0] * self._readings
         self._readings += 1
-        for key, counts in list(self._counts.items()):
+        for key, counts in self._counts.items():
             counts.append(len(groups[key].members) if key in groups else 0)
-            if not any(counts):
-                del self._counts[key]
-        self._named = {key: each for key, each in self._named.items() if key in self._counts}
         self._parts = {}
         more = {
             k: g for k, g in groups.items() if change and self._counts[k][-1] > self._counts[k][-2]
@@ -59,7 +53,6 @@ class ResourceSeries:
         return {
             "threads": workers.threads().values(),
             "tasks": filter(workers.is_pending, map(heap.object, tasks)),
-            "descriptors": descriptors.descriptors().values() if self._with_descriptors else (),
         }
 
     def owner(self, nodes: Iterable[int]) -> Key | None:

@@ -42,11 +42,9 @@ class Series:
 
     Args:
         misses: The intervals in which a holder may fail to grow.
-        window: Judge only that many of the latest intervals, as a long watch must.
         collect: Collect garbage before a reading, and look for reference counts that drift.
             Without it a reading changes nothing, and garbage is merely left out.
         census: Is shown each reading, to count the objects by type.
-        descriptors: Count them too, as threads and tasks always are.
     """
 
     MOST_NAMED = 200  # holders in one reading, the largest first
@@ -56,10 +54,8 @@ class Series:
         rules: Rules,
         *,
         misses: int = 0,
-        window: int | None = None,
         collect: bool = True,
         census: Census | None = None,
-        descriptors: bool = False,
     ) -> None:
         finish_our_imports()
         self.readings = 0
@@ -67,15 +63,14 @@ class Series:
         self.on_devices: dict[str, int] = {}  # the bytes of all tensors in the last reading
         self._census = census
         self._rules, self._collects = rules, collect
-        self._tracks, self._drifts = Tracks(misses, window), Drifts(misses)
-        self._resources = ResourceSeries(rules, descriptors, window)
+        self._tracks, self._drifts = Tracks(misses), Drifts(misses)
+        self._resources = ResourceSeries(rules)
         self._baseline: Baseline | None = None
         self._growth: list[Growth] = []
         self._loose: Container[int] = ()  # the keys of the roots that are told by class
         self._growers: dict[int, Grower] = {}  # by key
-        self._classes: dict[
-            int, tuple[str, bool]
-        ] = {}  # by address: its name, is it an extension's
+        # By address: the name of a class, and whether it is an extension's.
+        self._classes: dict[int, tuple[str, bool]] = {}
         self._makes_old_garbage = FREE_THREADED
         self._frozen = gc.get_freeze_count()
         self._at_exit = self._more_at_exit = 0

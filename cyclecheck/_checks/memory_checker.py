@@ -18,7 +18,7 @@ from cyclecheck._explain.unheld_growth import (
     block_growth,
     has_holder,
     native_growth,
-    pace,
+    rises_text,
     with_unheld,
 )
 from cyclecheck._graph.growth import is_steady
@@ -238,7 +238,7 @@ class MemoryChecker:
             notes = ["Native figures are psutil's, coarser than glibc's: small leaks can hide."]
         if sum(step > 0 for step in steps) < least:
             return [], notes
-        story = f"{subject} grew {pace(steps, least)}"
+        story = f"{subject} grew {rises_text(steps, least)}"
         # What is set aside takes native memory too, and more than its objects admit to.
         if explained or sum(steps) <= 2 * sum(group.bytes for group in groups):
             return [], [*notes, f"{story}."]

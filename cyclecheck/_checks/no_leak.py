@@ -19,6 +19,7 @@ from cyclecheck._harness.forms import require_plain_function
 from cyclecheck._harness.options import OutputDir
 from cyclecheck._harness.run import Run, failure, origin_of, warn
 from cyclecheck._memory import devices, native
+from cyclecheck._memory.blocks import LARGEST_BLOCK
 from cyclecheck._memory.process import resident
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import size
@@ -33,10 +34,9 @@ _LEAST_CALLS = 1_000  # before passing early, unless that takes longer than _PAT
 _LEAST_TIME = 1.0  # a fast function gets this long to show a leak that comes in rare lumps
 _PATIENCE = 10.0
 _QUIET = 2.0  # seconds before progress is shown
-_LARGEST_BLOCK = 512  # bytes, in Python's own allocator
 
 
-class _Reading(NamedTuple):
+class _Usage(NamedTuple):
     resident: int
     heap: int
     blocks: int
@@ -44,7 +44,7 @@ class _Reading(NamedTuple):
     devices: Counter[str]
 
     @classmethod
-    def take(cls) -> "_Reading":
+    def take(cls) -> "_Usage":
         collect_fully()
         on_devices = devices.allocated()
         native.trim()
@@ -57,7 +57,7 @@ class _Reading(NamedTuple):
             on_devices,
         )
 
-    def since(self, earlier: "_Reading") -> int:
+    def since(self, earlier: "_Usage") -> int:
         """Resident memory misses untouched pages; the C heap misses Python's small objects."""
         return max(
             self.resident - earlier.resident,
@@ -80,7 +80,7 @@ class _Loop:
         self.started = time.monotonic()
         self._next_word = self.started + _QUIET if sys.stderr and sys.stderr.isatty() else math.inf
         self._spoke = False
-        self.first = self.last = _Reading.take()
+        self.first = self.last = _Usage.take()
 
     def round(self, calls: int, traced: bool = False) -> tuple[int, int, int]:
         """Return the calls made, the growth, and at most how much Python's small objects grew."""
@@ -99,10 +99,10 @@ class _Loop:
             if traced:
                 collect_fully()
             exact = tracemalloc.get_traced_memory()[0] - before
-        previous, self.last = self.last, _Reading.take()
+        previous, self.last = self.last, _Usage.take()
         self.calls.append(self.calls[-1] + done)
         self.growth.append(self.last.since(self.first))
-        small = exact if traced else (self.last.blocks - previous.blocks) * _LARGEST_BLOCK
+        small = exact if traced else (self.last.blocks - previous.blocks) * LARGEST_BLOCK
         return done, self.last.since(previous), small
 
     def _say(self, now: float, done: int) -> None:

@@ -77,14 +77,14 @@ def tensor_check(
     def observe(
         run: Run, earlier: _WarmUp
     ) -> Generator[None, None, tuple[list[Handle], list[Handle]]]:
-        with closing(Observer(None, shares_threads=run.shares_threads)) as watch:
-            tensors = NewTensors(names, watch)
-            watch.on_import = tensors.on_import
-            watch.start()
+        with closing(Observer(None, shares_threads=run.shares_threads)) as observer:
+            tensors = NewTensors(names, observer)
+            observer.on_import = tensors.on_import
+            observer.start()
             with isolation(isolate):
                 yield
             survivors = tensors.survivors(earlier.seen)
-        run.doubts += watch.doubts
+        run.doubts += observer.doubts
         run.young = tensors.young
         return survivors
 

@@ -33,7 +33,7 @@ def main(arguments: argparse.Namespace) -> int:
     packages = tuple(" ".join(arguments.package).replace(",", " ").split())
     for name in packages:
         program.require_importable(name)
-    common = Common(tuple(arguments.ignore), arguments.strict, packages=packages, by_loop=True)
+    common = Common(tuple(arguments.ignore), arguments.strict, packages=packages, by_cut=True)
     tally = Tally(common.rules(Origin("__main__", "<module>")))
     observer = Observer(tally.add, whole_heap=True, shares_threads=True)
 

@@ -7,7 +7,6 @@ it, tells it what is wanted, and runs the collections with which a check begins 
 import _thread
 import functools
 import gc
-import os
 import time
 from _thread import get_ident
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from cyclecheck._collector import import_locks
 from cyclecheck._collector.imports import Import
 from cyclecheck._collector.naming import Age, Naming, is_our_fault
 from cyclecheck._collector.reach import OLD_NEIGHBOURS
+from cyclecheck._runtime.forks import on_fork
 from cyclecheck._runtime.interpreter import FREE_THREADED, GENERATIONAL, OLDEST, has_other_threads
 from cyclecheck._runtime.reader import reader
 
@@ -242,5 +242,4 @@ def _patiently(collect: Callable[[], int | None]) -> int | None:
 
 
 HOOK = Hook()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=HOOK.after_fork)
+on_fork(after_in_child=HOOK.after_fork)

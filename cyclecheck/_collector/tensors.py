@@ -87,9 +87,9 @@ class NewTensors:
     """Tensors that the collector tracks are read off the young generations. The others, and all
     of them where there are no generations, are listed before and after."""
 
-    def __init__(self, names: Sequence[str], watch: Observer) -> None:
+    def __init__(self, names: Sequence[str], observer: Observer) -> None:
         self._names = names
-        self._watch = watch
+        self._observer = observer
         self.young: set[int] = set()  # the ids of all new objects, if a tensor is among them
         self._old = Seen(self._listed().values())
         self._before_import = Seen()
@@ -119,13 +119,13 @@ class NewTensors:
         new = {key: tensor for key, (_, tensor) in listed.items() if tensor not in self._old}
         own = {key for key, t in new.items() if not any(t in seen for seen in self._imported)}
         adapters = [a for a in _frameworks.active(self._names) if a.tracked]
-        made, imported = self._watch.new_objects(
+        made, imported = self._observer.new_objects(
             tuple(t for a in adapters for t in a.tensor_types())
         )
         own.update(map(id, made))
         new.update((id(tensor), tensor) for tensor in (*made, *imported))
         if new:
-            self.young = self._watch.new_ids()
+            self.young = self._observer.new_ids()
         return (
             [handle(tensor) for key, tensor in new.items() if key in own],
             [handle(tensor) for key, tensor in new.items() if key not in own],

@@ -9,12 +9,11 @@ from operator import itemgetter
 from typing import Any
 
 from cyclecheck._graph.components import cyclic_components, has_loop
-from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Shape
+from cyclecheck._model.shapes import Link, Node, Reference, ReferenceKind, Shape
 
 _BUDGET = 20_000_000  # edges to visit before settling for a larger set
 
 #: A kind of edge: the kinds of object at its ends, and the reference between them.
-Link = tuple[Node, Reference, Node]
 Edges = list[tuple[int, Reference, int]]
 
 

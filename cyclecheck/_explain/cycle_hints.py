@@ -8,9 +8,9 @@ each hint to each shape that gets it.
 from collections.abc import Callable, Sequence
 
 from cyclecheck import _frameworks
-from cyclecheck._explain.cuts import Cut, Link, Tangle
+from cyclecheck._explain.cuts import Cut, Tangle
 from cyclecheck._explain.edits import Edit, enters_namespace
-from cyclecheck._model.shapes import Node, Reference, ReferenceKind
+from cyclecheck._model.shapes import Link, Node, Reference, ReferenceKind
 from cyclecheck._model.source import Value
 
 _BUDGET = 2_000_000  # edges to visit, for all the cuts of a shape, in trying hints

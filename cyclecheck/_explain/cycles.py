@@ -98,7 +98,7 @@ class Tally:
         return total
 
     def result(self, notes: Sequence[str] = ()) -> Result:
-        by_cut, accepted = self._rules.by_loop, frozenset(self._accepted)
+        by_cut, accepted = self._rules.by_cut, frozenset(self._accepted)
         if not (self._totals or self._set_aside):
             return Result(notes=tuple(notes), by_cut=by_cut)
         findings = [

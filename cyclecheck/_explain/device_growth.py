@@ -6,7 +6,7 @@ from itertools import pairwise
 from cyclecheck._explain.leak_results import unheld
 from cyclecheck._explain.leaks import as_growth
 from cyclecheck._explain.rules import Rules
-from cyclecheck._explain.unheld_growth import pace
+from cyclecheck._explain.unheld_growth import rises_text
 from cyclecheck._graph.growth import is_steady
 from cyclecheck._memory.devices import DeviceHistory
 from cyclecheck._model.findings import Finding
@@ -39,7 +39,7 @@ def judge_devices(
     """Return findings and notes on the devices that grew in at least `least` intervals.
 
     Args:
-        enough: There were enough intervals for a steady pace to mean something.
+        enough: There were enough intervals for a steady rise to mean something.
         any_pace: Growth need not be steady.
     """
     findings, notes = [], []
@@ -53,7 +53,7 @@ def judge_devices(
         steps = _steps(unowned)
         if not history.is_mostly_unowned(device) or sum(step > 0 for step in steps) < least:
             continue
-        story = f"Memory on {device} that no tensor owns grew {pace(steps, least)}"
+        story = f"Memory on {device} that no tensor owns grew {rises_text(steps, least)}"
         if any_pace or (enough and is_steady(steps, least)):
             findings.append(unowned_growth(device, unowned, rules))
         else:

@@ -9,11 +9,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cyclecheck._explain.cuts import Link, cut_name
+from cyclecheck._explain.cuts import cut_name
 from cyclecheck._explain.fingerprints import digest
 from cyclecheck._explain.lines import Lines
 from cyclecheck._explain.surroundings import Surroundings, surroundings_of
-from cyclecheck._model.shapes import Assignment, Node, Origin, Reference, ReferenceKind, package
+from cyclecheck._model.shapes import (
+    Assignment,
+    Link,
+    Node,
+    Origin,
+    Reference,
+    ReferenceKind,
+    package,
+)
 from cyclecheck._model.source import Body, Value, either
 from cyclecheck._runtime.bytecode import body_of, read
 

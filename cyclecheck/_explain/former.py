@@ -10,10 +10,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cyclecheck._explain.cuts import Cut, Link, Tangle, candidates, choose_cuts, cut_name
+from cyclecheck._explain.cuts import Cut, Tangle, candidates, choose_cuts, cut_name
 from cyclecheck._explain.fingerprints import fingerprint
 from cyclecheck._explain.loops import Loop, find_loops
-from cyclecheck._model.shapes import Origin
+from cyclecheck._model.shapes import Link, Origin
 
 _POINTS_BACK = re.compile(r"parent|owner|prev|back|root|graph|manager|context|self", re.IGNORECASE)
 

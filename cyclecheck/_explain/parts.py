@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from cyclecheck._explain.cuts import Cut, Link, Tangle, candidates, choose_cuts, cut_name
+from cyclecheck._explain.cuts import Cut, Tangle, candidates, choose_cuts, cut_name
 from cyclecheck._explain.cycle_hints import Hints
 from cyclecheck._explain.drawing import Drawing
 from cyclecheck._explain.edits import Edit, Edits, enters_namespace, is_named_in_code
@@ -13,7 +13,7 @@ from cyclecheck._explain.owners import Standing
 from cyclecheck._explain.ranking import Ranking
 from cyclecheck._explain.rules import BASELINE, OTHER_PACKAGES, Rules, first_reason
 from cyclecheck._model.findings import Detail, Edge, Finding, one_name
-from cyclecheck._model.shapes import ReferenceKind, Shape, package
+from cyclecheck._model.shapes import Link, ReferenceKind, Shape, package
 
 _LOOPS_KEPT = 8
 _SPELLED = 1000  # references of a ring
@@ -116,7 +116,7 @@ class _Explainer:
         """Return one part for each cut, or one with all the cuts."""
         rules = self._rules
         former, fingerprint = None, ""
-        if not rules.by_loop or rules.has_fingerprints or rules.known.former:
+        if not rules.by_cut or rules.has_fingerprints or rules.known.former:
             former = FormerLoops(tangle, rules.origin)
             if not (kept := self._not_formerly_accepted(former)):
                 return []
@@ -126,7 +126,7 @@ class _Explainer:
                 [link for n in dropped for link in _links(former.cuts[n], tangle)]
             )
         tangle = tangle.without(self._accepted_links(tangle))
-        ranking = Ranking(tangle, self._edits, rules.by_loop)
+        ranking = Ranking(tangle, self._edits, rules.by_cut)
         cuts = ranking.cuts() if tangle.links else []
         if former and [cut.edges for cut in cuts] == [cut.edges for cut in former.cuts]:
             loops = former.loops
@@ -139,7 +139,7 @@ class _Explainer:
             for cut, loop in zip(cuts, loops, strict=True)
             if not self._is_set_aside(edit := describer.edit(cut, loop), describer.owner(edit))
         ]
-        if rules.by_loop:
+        if rules.by_cut:
             return [describer.part([one], one[2].keys[0]) for one in chosen]
         return [describer.part(chosen, fingerprint)] if chosen else []
 
@@ -252,7 +252,7 @@ class _Describer:
             cuts=tuple(self._name(cut) for cut, _, _ in chosen),
             _detail=detail,
             _aliases=tuple(key for key in keys if key != fingerprint),
-            _foreign=self._rules.by_loop and self._edits.owners.standing(owner) is not Standing.OWN,
+            _foreign=self._rules.by_cut and self._edits.owners.standing(owner) is not Standing.OWN,
         )
         return Part(finding, {self._members[node]: n for node, n in drawing.numbers.items()})
 
@@ -261,6 +261,6 @@ class _Describer:
         source, reference, _ = cut.links[0]
         if reference.key == "[*]" and all(link[1].name == reference.name for link in cut.links):
             return source.name + reference.name
-        if self._rules.by_loop and is_named_in_code(cut.links[0]):
+        if self._rules.by_cut and is_named_in_code(cut.links[0]):
             return one_name([self._edits.of(link).name for link in cut.links])
         return cut_name(source, reference)

@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
-from cyclecheck._explain.cuts import Cut, Link, Tangle, candidates, choose_cuts, cut_name
+from cyclecheck._explain.cuts import Cut, Tangle, candidates, choose_cuts, cut_name
 from cyclecheck._explain.edits import Edits, enters_namespace
 from cyclecheck._explain.owners import Standing
-from cyclecheck._model.shapes import ReferenceKind
+from cyclecheck._model.shapes import Link, ReferenceKind
 from cyclecheck._model.source import Value
 
 _NAMED_AS_BACK = re.compile(r"(?<![a-z])(parent|owner|prev|back(?!end|ground))", re.IGNORECASE)

@@ -85,19 +85,19 @@ class Rules:
         ignore: Iterable[str] = (),
         strict: bool = False,
         packages: Iterable[str] = (),
-        by_loop: bool = False,
+        by_cut: bool = False,
         min_bytes: int = 0,
         known: Known = NOTHING_KNOWN,
     ) -> None:
-        """With `by_loop`, a finding is one edit, and has all the cycles that this edit breaks."""
+        """With `by_cut`, a finding is one edit, and has all the cycles that this edit breaks."""
         self.known = known
-        self.by_loop = by_loop
+        self.by_cut = by_cut
         self.min_bytes = min_bytes
         self.origin = origin
         self.strict = strict
         self.packages = tuple(packages)
         ignore = tuple(ignore)
-        self.settings = (ignore, strict, by_loop, known)  # all that explaining a cycle reads
+        self.settings = (ignore, strict, by_cut, known)  # all that explaining a cycle reads
         self.has_fingerprints = any(re.fullmatch("[0-9a-f*]+", text) for text in ignore)
         self._patterns = [(f"ignore={printable(text)!r}", _matcher(text)) for text in ignore]
         self.has_ignores = bool(self._patterns)

@@ -17,7 +17,7 @@ _SMALLEST_BLOCK = 16  # bytes
 _BIAS = 2  # blocks an interval that the interpreter's own caches and queues can add
 
 
-def pace(steps: Sequence[int], least: int) -> str:
+def rises_text(steps: Sequence[int], least: int) -> str:
     """Say by how much, and how often, a number of bytes rose."""
     rises = sorted(step for step in steps if step > 0)
     usual = rises[len(rises) // 2]

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from cyclecheck._model.shapes import Node, Reference, Route
+from cyclecheck._model.shapes import Link, Node, Reference, Route
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._runtime.introspect import class_module, instance_dict, mro, namespace
 
 #: What identifies a piece of memory, its bytes, and its device.
-Storage = tuple[object, int, str]
-Link = tuple[Node, Reference, Node]
+StorageInfo = tuple[object, int, str]
 
 
 class Noise(NamedTuple):
@@ -74,7 +73,7 @@ class Adapter:
         except Exception:  # half-built, or of a kind that the framework itself cannot describe
             return TensorInfo()
 
-    def storages(self, tensor: Any) -> tuple[Storage, ...]:
+    def storages(self, tensor: Any) -> tuple[StorageInfo, ...]:
         """Return the memory behind a tensor, and leave no object behind but its `leftovers`."""
         info = self.describe(tensor)
         return tuple((key, size, info.device) for key, size in info.storages)

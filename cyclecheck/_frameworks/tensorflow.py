@@ -10,7 +10,7 @@ from typing import Any
 
 from cyclecheck._frameworks.adapter import (
     Adapter,
-    Storage,
+    StorageInfo,
     TensorInfo,
     kept_error_hint,
     no_statistics,
@@ -61,7 +61,7 @@ class TensorFlow(Adapter):
         held = tuple((key, size) for key, size, _ in self.storages(tensor))
         return TensorInfo(text, dtype.name, handle.device.rpartition("device:")[2], held)
 
-    def storages(self, tensor: Any) -> tuple[Storage, ...]:
+    def storages(self, tensor: Any) -> tuple[StorageInfo, ...]:
         tf = self.module
         handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
         if class_name(type(handle)) != "EagerTensor":

@@ -6,7 +6,6 @@ from typing import Any
 
 from cyclecheck._frameworks.adapter import (
     Adapter,
-    Link,
     TensorInfo,
     kept_error_hint,
     no_device,
@@ -15,11 +14,10 @@ from cyclecheck._frameworks.adapter import (
     passes,
     shape_text,
 )
-from cyclecheck._model.shapes import ReferenceKind, Route
+from cyclecheck._model.shapes import Link, ReferenceKind, Route
 from cyclecheck._model.survivors import Survivors
-from cyclecheck._runtime.introspect import class_module, flags, is_a, mro, namespace
+from cyclecheck._runtime.introspect import HEAP_TYPE, class_module, flags, is_a, mro, namespace
 
-_HEAP_TYPE = 1 << 9
 _PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
     "torch.sparse_csr": ("crow_indices", "col_indices", "values"),
@@ -103,7 +101,7 @@ class Torch(Adapter):
     def _node_base(self, cls: type) -> type | None:
         """Return the C class of a node of the autograd graph. They have no common base."""
         for base in mro(cls)[:-1]:  # that of a torch.autograd.Function comes before some mixins
-            if not flags(base) & _HEAP_TYPE or class_module(base) == "torch._C":
+            if not flags(base) & HEAP_TYPE or class_module(base) == "torch._C":
                 members = namespace(base)
                 if "next_functions" in members and "metadata" in members:
                     return base

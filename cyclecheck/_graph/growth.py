@@ -53,11 +53,10 @@ def is_steady(amounts: Sequence[int], least: int, spread: float = 0.1) -> bool:
 
 
 class Tracks:
-    def __init__(self, misses: int = 0, window: int | None = None) -> None:
-        """A place may stay level in `misses` intervals. With a `window`, only that many of the
-        latest intervals count, and a place can start to grow at any time."""
+    def __init__(self, misses: int = 0) -> None:
+        """A place may stay level in `misses` intervals."""
         self.intervals = 0
-        self._misses, self._window = misses, window
+        self._misses = misses
         self._tracks: dict[int, Track] = {}
 
     def __bool__(self) -> bool:
@@ -66,9 +65,7 @@ class Tracks:
     @property
     def span(self) -> range:
         """The intervals that count."""
-        return range(
-            max(self.intervals - (self._window or self.intervals), 0) + 1, self.intervals + 1
-        )
+        return range(1, self.intervals + 1)
 
     @property
     def needed(self) -> int:
@@ -78,7 +75,7 @@ class Tracks:
         """Add an interval. The root places in `loose_roots` count from zero when they are new."""
         self.intervals += 1
         places, graph, tracks = change.places, change.graph, self._tracks
-        may_start = self._window is not None or self.intervals <= self._misses + 1
+        may_start = self.intervals <= self._misses + 1
         for place in change.stirred():
             key, parent = places.keys[place], places.parents[place]
             if not (key in tracks or may_start) or not (
@@ -110,9 +107,8 @@ class Tracks:
 
     def _forget(self) -> None:
         for key, track in list(self._tracks.items()):
-            track.steps.pop(self.span.start - 1, None)
             rises = len(track.rises(lambda step: max(step.references, step.bytes, step.objects)))
-            if not rises or (self._window is None and self.intervals - rises > self._misses):
+            if not rises or self.intervals - rises > self._misses:
                 del self._tracks[key]
 
     def growing(self, loose_roots: Container[int]) -> list[Growth]:

@@ -4,6 +4,7 @@ A window of the latest readings would lose a slow leak, and the total of any lea
 old intervals are joined instead.
 """
 
+import sys
 from bisect import bisect_left
 from collections.abc import Container, Sequence
 
@@ -18,7 +19,7 @@ class History(Tracks):
 
     def __init__(self, least: int) -> None:
         """A holder that has gained less than `least` bytes is not worth a name."""
-        super().__init__(window=1 << 30)
+        super().__init__(misses=sys.maxsize)  # a place can start to grow at any time
         self._least = least
         self.absent: set[int] = set()  # the keys of tracked places that the last reading lacked
 

@@ -23,7 +23,7 @@ class Common:
     trace: bool = False
     output_dir: OutputDir = None
     packages: tuple[str, ...] = ()
-    by_loop: bool = False
+    by_cut: bool = False
     min_bytes: int = 0
     known: Known = NOTHING_KNOWN
 
@@ -33,7 +33,7 @@ class Common:
             self.ignore,
             self.strict,
             self.packages,
-            self.by_loop,
+            self.by_cut,
             self.min_bytes,
             self.known,
         )

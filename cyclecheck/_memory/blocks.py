@@ -2,6 +2,8 @@
 
 import sys
 
+LARGEST_BLOCK = 512  # bytes; a larger object is on the C heap
+
 
 def clear_type_cache() -> None:
     """The interpreter's cache of attribute lookups holds names, and references to None."""

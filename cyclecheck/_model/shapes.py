@@ -77,6 +77,10 @@ class Reference:
         return Assignment(self.site, self.setter, self.function, self.value, self.holder)
 
 
+#: A reference with its two ends.
+Link = tuple[Node, Reference, Node]
+
+
 class Shape(NamedTuple):
     """A strongly connected graph. An edge is (source index, reference, target index)."""
 

@@ -196,7 +196,7 @@ class Auditor:
         given |= mark.kwargs
         common = options.common(**{key: given[key] for key in _COMMON_OPTIONS if key in given})
         common = replace(
-            common, ignore=common.ignore + shared.ignore, by_loop=True, known=shared.known
+            common, ignore=common.ignore + shared.ignore, by_cut=True, known=shared.known
         )
         return _make(name, common, **own)
 

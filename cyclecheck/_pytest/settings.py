@@ -87,7 +87,7 @@ def read_settings(config: pytest.Config) -> Settings:
             packages=names("package"),
             # A suite meets its loops in every combination. Taken one by one they make a short
             # list, and a baseline that stays valid when one of them is fixed.
-            by_loop=True,
+            by_cut=True,
             min_bytes=min_bytes,
         ),
         folder=path("dir") or config.invocation_params.dir / default_folder(),

@@ -67,7 +67,7 @@ def body_of(code: CodeType, module: str) -> Body:
 def read(body: Body) -> Contents:
     if body.contents is None:
         code = body.code()
-        body.contents = Contents() if code is None else _Reading(code, body).contents
+        body.contents = Contents() if code is None else _ContentsReader(code, body).contents
     return body.contents
 
 
@@ -133,7 +133,7 @@ def _steps(code: CodeType, variables: tuple[str, ...]) -> Iterator[tuple[int, st
                 yield line, action, "3" if argument == 3 and action == "make" else ""
 
 
-class _Reading:
+class _ContentsReader:
     def __init__(self, code: CodeType, body: Body) -> None:
         self.parameters = body.variables[: body.parameters]
         self.contents = Contents({name: [] for name in body.variables})

@@ -19,6 +19,9 @@ _namespace_proxy = type.__dict__["__dict__"].__get__
 _qualname = type.__dict__["__qualname__"].__get__
 _module = type.__dict__["__module__"].__get__
 
+#: Bits of `flags`.
+IMMUTABLE_TYPE, HEAP_TYPE, HAS_GC = 1 << 8, 1 << 9, 1 << 14
+
 #: Return the attributes of an object that is no class. The result may be a copy.
 instance_dict = reader.attributes
 

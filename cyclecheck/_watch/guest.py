@@ -21,8 +21,6 @@ from cyclecheck._watch.record import Verdict
 from cyclecheck._watch.schedule import POLL
 from cyclecheck._watch.session import Listener, Session
 
-_LONGEST_HOLD = 10.0  # seconds
-
 
 def serve(folder: str, request: dict[str, Any], leave: Callable[[], None]) -> None:
     """Call `leave` when the answer is written, which for a watch is long after this returns."""
@@ -31,7 +29,7 @@ def serve(folder: str, request: dict[str, Any], leave: Callable[[], None]) -> No
     rules = Rules(origin, request["ignore"], seconds is None, min_bytes=request["min_bytes"])
     answers = _Answers(Path(folder))
     if seconds is None:
-        with threads.undisturbed(_LONGEST_HOLD):
+        with threads.undisturbed(threads.LONGEST_HOLD):
             largest = find_largest(rules, tensors=False)
         answers.write(holders_result(largest, rules))
         leave()

@@ -25,7 +25,6 @@ from cyclecheck._watch import threads
 
 _MOST, _OLD, _LATEST = 48, 19, 12  # readings before thinning, and those that it keeps
 _BRIEF = 0.25  # seconds for which a reading that names holders may stop the program
-_LONGEST_HOLD = 10.0
 _EAGER_READINGS = 6  # in a row; ten others earn one more
 _NATIVE_NOISE = 5_000_000  # bytes
 _LONGER = "Watch for longer, or set a shorter period."
@@ -77,7 +76,7 @@ class Record:
         in_memory, on_heap = resident() - ours, native.heap_in_use()
         brief = self._cost < _BRIEF
         name = bool(self._points) and (brief or self._lacks_a_name())
-        hold = _LONGEST_HOLD if not name else 4 * _BRIEF if brief else 0
+        hold = threads.LONGEST_HOLD if not name else 4 * _BRIEF if brief else 0
         weights = series.look(name, lambda: threads.undisturbed(hold) if hold else _NOTHING)
         self._devices.add(devices.allocated(), series.on_devices)
         native.trim()  # or the reading's arrays would stay resident, and look like growth

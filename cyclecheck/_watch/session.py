@@ -48,8 +48,8 @@ class _Work:
 
 
 @contextlib.contextmanager
-def _turn(timeout: float = -1) -> Iterator[bool]:
-    """Yield whether we got it."""
+def _work_lock(timeout: float = -1) -> Iterator[bool]:
+    """Take the lock, unless this thread has it already. Yield whether we took it."""
     lock, me = _Work.lock, threads.ident()
     if _Work.holder == me or not lock.acquire(timeout=timeout):
         yield False
@@ -102,7 +102,7 @@ class Session:
         """End the readings, once the one in progress is over."""
         self.running = False
         if self._process == os.getpid():
-            with _turn():
+            with _work_lock():
                 self._leave()
         return self.verdict
 
@@ -147,7 +147,7 @@ class Session:
             self._alive = False
 
     def read(self, asked: bool = False) -> None:
-        with _turn() as ours:
+        with _work_lock() as ours:
             if not (ours and self.running):
                 return
             cpu = time.thread_time()
@@ -182,7 +182,7 @@ class Session:
 def _before_fork() -> None:
     if _Work.sessions:
         stack = _Work.forks[threads.ident()] = contextlib.ExitStack()
-        stack.enter_context(_turn(_FORK_WAIT))
+        stack.enter_context(_work_lock(_FORK_WAIT))
         threads.excuse_fork(len(_Work.sessions))
         for session in _Work.sessions:
             session._listener.forking()

@@ -19,6 +19,8 @@ from cyclecheck._runtime.reader import reader
 
 _NEVER = 2**31 - 2  # a threshold that no count reaches
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
+LONGEST_HOLD = 10.0  # seconds for which a reading may keep the GIL
+
 _FORK_FILTER = ("ignore", re.compile(_FORK_WARNING, re.IGNORECASE), DeprecationWarning, None, 0)
 
 

@@ -18,10 +18,6 @@ import weakref
 import pytest
 
 from cyclecheck import assert_no_new_objects, assert_no_new_tensors, why_alive
-from cyclecheck._capture.roots import CallerState
-from cyclecheck._capture.series import Series
-from cyclecheck._explain.rules import Rules
-from cyclecheck._model.shapes import Origin
 from cyclecheck._runtime.reader import IS_NATIVE
 from tests.snapshot_rules import snapshots
 from tests.support import UNTRACED, Node, cuts, fails, run_code, slow
@@ -342,18 +338,6 @@ def test_other_threads_cause_no_finding_and_hide_none():
     finally:
         stop.set()
         thread.join()
-
-
-@pytest.mark.slow
-def test_a_window_forgets_growth_that_stopped_and_sees_growth_that_starts():
-    series = Series(Rules(Origin(HERE)), window=3, collect=False)
-    seen = []
-    for holder in [KEPT] * 4 + [ALSO] * 4:
-        holder.append(bytes(1000))
-        series.read(CallerState())
-        seen.append(" ".join(group.route.steps[0][0].name for group in series.growing()))
-    assert [".KEPT" in names for names in seen] == [False, True, True, True] + [False] * 4
-    assert [".ALSO" in names for names in seen] == [False] * 6 + [True] * 2
 
 
 @pytest.mark.slow

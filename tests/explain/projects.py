@@ -28,7 +28,7 @@ def loaded(**sources):
 def by_cut(function, **options):
     """Return the findings that the plugin would give."""
     runs = []
-    check = garbage_check(Common(by_loop=True, **options), scope="new")
+    check = garbage_check(Common(by_cut=True, **options), scope="new")
     wrap(function, check, lambda run, _: runs.append(run.result))()
     return runs[0].findings
 
