@@ -48,6 +48,21 @@ def test_no_python_runs_inside_an_automatic_collection(scope):
     assert not any(events)
 
 
+def test_a_tracer_beside_an_idle_thread_does_not_hang():
+    """That is coverage under xdist. Collections go on while a cycle is being named."""
+    run_code(
+        f"""
+        import sys, threading, cyclecheck
+        from {__name__} import many_kinds
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        sys.settrace(lambda *_: None)
+        report = cyclecheck.find_cycles(lambda: many_kinds(3000))
+        assert sum(finding.count for finding in report.findings) == 3000
+        """,
+        timeout=60,
+    )
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: shape.__name__)
 @pytest.mark.parametrize(
     "where", [lambda function: function(), in_a_thread], ids=["main", "worker"]

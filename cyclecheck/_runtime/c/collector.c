@@ -18,10 +18,11 @@
 
 static PyObject *listener; /* called with True at a safe point, and with False in a collection */
 static int counts_garbage;
-static int needs_saveall;   /* trial deletion cannot foresee all that this collector frees */
-static Py_ssize_t failures; /* collections that went unexamined for lack of memory */
-static int is_scheduled;
-static unsigned long main_thread;       /* the one that runs pending calls */
+static int needs_saveall;         /* trial deletion cannot foresee all that this collector frees */
+static Py_ssize_t failures;       /* collections that went unexamined for lack of memory */
+static int is_scheduled;          /* our pending call is in the queue, or running */
+static int is_wanted;             /* a collection has asked for it since it last began */
+static unsigned long main_thread; /* the one that runs pending calls */
 static unsigned long collecting_thread; /* 0 between collections */
 static int is_explicit, is_closing;
 static Table counted;              /* the garbage of the running collection that is dealt with */
@@ -71,10 +72,9 @@ static int looks_automatic(int generation)
 
 static int is_waiting(void) { return listener && named < PyList_Size(batches); }
 
-static int at_safe_point(void *unused)
+static int name_or_raise(void)
 {
     unsigned long thread = main_thread = PyThread_get_thread_ident();
-    is_scheduled = 0;
     if (collecting_thread == thread)
         return 0; /* a finalizer is running; the end of its collection asks again */
     if (interrupt.type) {
@@ -97,6 +97,18 @@ static int at_safe_point(void *unused)
     if (!result && function && PyErr_ExceptionMatches(PyExc_RecursionError))
         PyErr_Clear(); /* the program is near its limit; the cycles wait for the next time */
     return PyErr_Occurred() ? -1 : 0;
+}
+
+/* A call is queued only once the last has ended. On 3.11, traced code that runs inside a pending
+ * call spins for ever if another is in the queue. */
+static int at_safe_point(void *unused)
+{
+    is_wanted = 0;
+    int status = name_or_raise();
+    ENTER();
+    is_scheduled = is_wanted && Py_AddPendingCall(at_safe_point, NULL) == 0;
+    LEAVE();
+    return status;
 }
 
 static void raise_after_the_collection(void)
@@ -254,7 +266,8 @@ static int stop_collection(void)
     if (is_freed)
         table_free(&counted);
     collecting_thread = 0;
-    if (!is_scheduled && ((is_waiting() && !is_closing) || interrupt.type))
+    is_wanted |= (is_waiting() && !is_closing) || interrupt.type;
+    if (is_wanted && !is_scheduled)
         is_scheduled = Py_AddPendingCall(at_safe_point, NULL) == 0;
     return status;
 }
