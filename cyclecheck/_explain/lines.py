@@ -129,7 +129,9 @@ class Lines:
         def making(index: Index) -> Iterator[Candidate]:
             for body in index.using("__qualname__", *CLASS_MAKERS):
                 if body.names[:2] == ("__name__", "__module__"):  # as every class body begins
-                    yield from _at(body, [body.line], 0)
+                    # A class of another name and module is not likelier for being the test's.
+                    is_unlike = index is self._checked and body.module != cls.module
+                    yield from _at(body, [body.line], -_IN_CHECKED_CODE * is_unlike)
                 evidence = 1 + 8 * (name in read(body).strings)
                 yield from _at(body, read(body).class_calls, evidence)
 
