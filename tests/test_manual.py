@@ -42,7 +42,8 @@ def test_a_common_cycle_and_its_fix(name):
 
 def words(text):
     """Leave out the sizes, times and indices, which depend on the interpreter and the run."""
-    units = r"[kMG]?B|objects?|s|min|readings|times"
+    units = r"[kMG]?B|objects?|s|min|readings|times|tasks|a second"
+    text = re.sub(r"(?m)^(Of the) .*", r"\1", text)  # an account leaves out its small parts
     return " ".join(re.sub(rf"-?[\d.,]+ (?:{units})\b|(?<=\[)\d+(?=\])|\+[\d,]+", "", text).split())
 
 

@@ -51,7 +51,7 @@ HINTS = {
     "weak": "make .{name} weak (weakref.ref or weakref.proxy), or clear it when you are done with "
     "the {holder}.",
     "attribute": "clear .{name} when you are done with the {holder}.",
-    "item": "a container holds itself. Remove the item when you are done with it.",
+    "item": "an item leads back to its container. Remove it when you are done with it.",
 }
 
 

@@ -137,7 +137,8 @@ class _Explainer:
         chosen = [
             (cut, loop, edit)
             for cut, loop in zip(cuts, loops, strict=True)
-            if not self._is_set_aside(edit := describer.edit(cut, loop), describer.owner(edit))
+            for edit in [describer.edit(cut, loop)]
+            if not self._is_set_aside(edit, describer.owner(edit, loop))
         ]
         if rules.by_cut:
             return [describer.part([one], one[2].keys[0]) for one in chosen]
@@ -217,8 +218,10 @@ class _Describer:
             links.sort(key=lambda link: not enters_namespace(*link))
         return self._edits.of(links[0])
 
-    def owner(self, edit: Edit) -> str:
-        return edit.module or self._rules.origin.module
+    def owner(self, edit: Edit, loop: Loop) -> str:
+        """A container that no known line fills belongs to the nearest object that holds it."""
+        holders = (self._nodes[source].module for source, _, _ in reversed(loop))
+        return edit.module or next(filter(None, holders), self._rules.origin.module)
 
     def part(self, chosen: Sequence[tuple[Cut, Loop, Edit]], fingerprint: str) -> Part:
         nodes = self._nodes
@@ -240,7 +243,7 @@ class _Describer:
             fix=self._hints.for_cut(cut, edit, self._start(loop)),
             packages=tuple(sorted(set(map(package, modules)))),
         )
-        owner = self.owner(edit)
+        owner = self.owner(edit, loop)
         keys = (*edit.keys, *edit.moved_keys) if len(chosen) == 1 else ()
         finding = Finding(
             kind="cycle",

@@ -38,12 +38,12 @@ def test_no_python_runs_inside_an_automatic_collection(scope):
         outer = sys.gettrace()
         sys.settrace(note)
         try:
-            many_kinds(20_000)
+            many_kinds(count)
         finally:
             sys.settrace(outer)
 
-    events = []
-    assert sum(f.count for f in find_cycles(body, scope=scope).findings) == 20_000
+    events, count = [], 100_000 if FREE_THREADED else 20_000  # that collector waits longer
+    assert sum(f.count for f in find_cycles(body, scope=scope).findings) == count
     assert len(events) > 500  # of the naming, at safe points
     assert not any(events)
 

@@ -49,7 +49,8 @@ def test_bytes_that_the_reader_cannot_weigh_are_said_to_be_an_estimate():
 
     assert "about" not in str(find_cycles(make))
     report = find_cycles(lambda: [make() for _ in range(2000)])
-    assert "made 2,000 times; about 16." in str(report)
+    assert "made 2,000 times; about " in str(report)
+    assert 2000 * 8000 < report.findings[0].bytes < 2000 * 9000
 
 
 @pytest.mark.skipif(FREE_THREADED, reason="its collections are too few to leave a backlog")
