@@ -3,14 +3,14 @@ import textwrap
 import pytest
 
 from cyclecheck import Report, largest_holders
-from tests.support import run_code
+from tests.support import UNTRACED, run_code
 
 
 @pytest.fixture
 def holders(tmp_path):
     def run(program, options="min_bytes=1_000_000"):
         call = f"import cyclecheck; cyclecheck.largest_holders({options}).save('report.json')"
-        run_code(f"{textwrap.dedent(program)}\n{call}", cwd=tmp_path)
+        run_code(f"{textwrap.dedent(program)}\n{call}", cwd=tmp_path, env=UNTRACED)
         return Report.load(tmp_path / "report.json")
 
     return run

@@ -11,7 +11,11 @@ from cyclecheck import find_cycles
 from tests.proofs import graphs
 from tests.support import FREE_THREADED, cuts
 
-pytestmark = pytest.mark.usefixtures("small_heap")
+pytestmark = [
+    pytest.mark.usefixtures("small_heap"),
+    # On 3.15 Hypothesis cannot find the holder of its own generator in a frozen heap.
+    pytest.mark.filterwarnings("ignore:It looks like `register_random`"),
+]
 
 GRAPHS = int(os.environ.get("CYCLECHECK_GRAPHS", 25 if FREE_THREADED else 100))
 

@@ -145,3 +145,15 @@ def test_the_checks_work_on_the_twin():
     """,
         env={"_CYCLECHECK_TWIN": "1"},
     )
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="no object is immortal")
+def test_immortal_objects_stay_so():
+    run_code("""
+        import sys, cyclecheck
+        immortal = [None, True, 1, "", (), int, str, type]
+        before = list(map(sys.getrefcount, immortal))
+        cyclecheck.why_alive(sys.path)
+        cyclecheck.find_cycles(lambda: (loop := [*immortal]).append(loop))
+        assert list(map(sys.getrefcount, immortal)) == before
+    """)

@@ -20,6 +20,20 @@
 #pragma GCC visibility push(hidden)
 #endif
 
+/* The macros of 3.11's headers change a count in place. In a later Python that would make an
+ * immortal object, such as the class int, mortal. Guarded by tests/reader/test_heap.py. */
+#undef Py_INCREF
+#undef Py_XINCREF
+#undef Py_DECREF
+#undef Py_XDECREF
+#undef Py_NewRef
+#undef Py_XNewRef
+#define Py_INCREF(object) Py_IncRef((PyObject *)(object))
+#define Py_DECREF(object) Py_DecRef((PyObject *)(object))
+#define Py_XINCREF Py_INCREF
+#define Py_XDECREF Py_DECREF
+#define Py_NewRef(object) (Py_NewRef)((PyObject *)(object))
+
 #define PYTHON_MINOR ((int)(Py_Version >> 16 & 0xff))
 
 /* ---- containers.c ---- */
