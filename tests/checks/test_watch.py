@@ -8,7 +8,7 @@ import pytest
 from cyclecheck import Report, watch
 from cyclecheck._graph import trend
 from cyclecheck._watch.schedule import Schedule
-from tests.support import cuts, python, run_code
+from tests.support import UNTRACED, cuts, python, run_code
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def watched(tmp_path):
                     step(n)
                     watcher.report()
         """
-        run_code(textwrap.dedent(program) + textwrap.dedent(driver), cwd=tmp_path)
+        run_code(textwrap.dedent(program) + textwrap.dedent(driver), cwd=tmp_path, env=UNTRACED)
         return Report.load(tmp_path / "report.json")
 
     return run

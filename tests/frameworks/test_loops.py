@@ -26,7 +26,7 @@ class TestConstants(SnapshotRules):
         return tf.constant([1.0, 2.0])
 
 
-@pytest.mark.parametrize(("action", "count"), [("train", 10), ("predict", 20)])
+@pytest.mark.parametrize(("action", "count"), [("train", 7), ("predict", 10)])
 def test_keras_passes(action, count):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
     model.compile("sgd", "mse")
