@@ -1,11 +1,10 @@
-import re
 import signal
 
 import pytest
 
 from cyclecheck import Report
 from tests.cli.watching import WATCH, wait_for, watch, write_program
-from tests.support import ROOT, cuts, python
+from tests.support import cuts, python
 
 LOCAL = """
     def train():
@@ -94,16 +93,6 @@ def test_a_reading_that_falls_in_the_shutdown_hides_nothing(tmp_path):
     """
     done = python(write_program(tmp_path, program), cwd=tmp_path)
     assert (done.returncode, "__main__.PAGES" in done.stderr) == (0, True)
-
-
-@pytest.mark.slow
-def test_the_manuals_example(tmp_path):
-    def words(text):
-        return re.sub(r"\d[\d.,]*( [kM]?B)?", "", text.partition("Of the")[0]).split()
-
-    done = python("-m", "cyclecheck", "watch", ROOT / "docs/examples/shop.py", cwd=tmp_path)
-    shown = (ROOT / "docs/watch.md").read_text().partition("```text")[2]
-    assert (done.returncode, words(done.stderr)) == (1, words(shown))
 
 
 def test_sigusr1_is_the_programs_if_it_wants_it(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 
 from cyclecheck import Report
 from tests.cli.watching import watch
-from tests.support import FREE_THREADED, cuts, needs_c_reader
+from tests.support import FREE_THREADED, UNTRACED, cuts, needs_c_reader
 
 pytestmark = needs_c_reader
 
@@ -28,6 +28,7 @@ def test_objects_are_freed_at_once_and_on_their_own_thread(tmp_path):
         assert threads == {threading.get_ident()}
         assert threading.enumerate() == [threading.current_thread()]
         """,
+        env=UNTRACED,  # coverage reads files on our thread, which lets the program run
     )
     assert done.returncode == 0, done.stderr
 

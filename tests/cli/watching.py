@@ -26,8 +26,8 @@ def write_program(folder, program):
     return "app.py"
 
 
-def watch(folder, program, *options):
-    return python(*WATCH, *options, write_program(folder, program), cwd=folder)
+def watch(folder, program, *options, env=None):
+    return python(*WATCH, *options, write_program(folder, program), cwd=folder, env=env)
 
 
 def wait_for(condition, seconds=120):

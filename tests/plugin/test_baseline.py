@@ -92,7 +92,8 @@ def test_a_partial_or_interrupted_run_loses_nothing(known, test_b, flags):
     known.tests(test_b=test_b)
     result = known.run(*UPDATE, *flags, plugins=["xdist"])
     assert "no longer seen" not in result.stdout.str()
-    assert entries(known) == ["Job.me", "Pair.left"]
+    # An entry of scheme 1 stays beside its successor until all cases of its tests have run.
+    assert set(entries(known)) == {"Job.me", "Pair.left"}
 
 
 def changed(**fields):

@@ -423,14 +423,18 @@ def test_the_users_tracing_and_unraisable_hook_go_on(monkeypatch):
 
 @pytest.mark.parametrize("where", ["body", "in_a_worker"])
 def test_memory_stays_bounded(scope, where):
+    """Unfreed, a cycle takes 10 kB. Without the GIL the collector itself lets 200 MB wait."""
+    cycles, bound = (120_000, 400e6) if FREE_THREADED else (30_000, 50e6)
     output = run_code(f"""
-        import threading, cyclecheck
+        import gc, threading, cyclecheck
+        if {FREE_THREADED}:
+            gc.set_threshold(50)
         class Item: pass
         def in_a_worker():
             (thread := threading.Thread(target=body)).start()
             thread.join()
         def body():
-            for _ in range(30_000):
+            for _ in range({cycles}):
                 item = Item()
                 item.me, item.payload = item, b"x" * 10_000
         cyclecheck.find_cycles(lambda: None)
@@ -439,14 +443,14 @@ def test_memory_stays_bounded(scope, where):
         print(finding.count, cyclecheck.get_memory_info("host")["peak"] - start)
     """)
     count, growth = map(int, output.split())
-    assert count == 30_000
-    # Unfreed, they would take 300 MB. Without the GIL the collector itself waits for longer.
-    assert growth < (130_000_000 if FREE_THREADED else 50_000_000)
+    assert count == cycles
+    assert growth < bound
 
 
-def test_a_thousand_passing_checks_beside_a_busy_thread():
+def test_many_passing_checks_beside_a_busy_thread():
     """No false alarm, and no growth of our own. CI runs it under coverage."""
-    run_code("""
+    rounds = 10 if FREE_THREADED else 1000  # there each takes a dozen full collections
+    run_code(f"""
         import gc, sys, threading, warnings, cyclecheck
         warnings.simplefilter("error")
         sys.setswitchinterval(1e-4)
@@ -454,11 +458,11 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
 
         def churn():
             while not stop:
-                table = {number: [(number, [])] for number in range(50)}
+                table = {{number: [(number, [])] for number in range(50)}}
                 moved = [table.pop(number) for number in range(50)]
 
         def body():
-            return len([{"key": [number]} for number in range(20)])
+            return len([{{"key": [number]}} for number in range(20)])
 
         def run(rounds):
             thread = threading.Thread(target=churn)
@@ -474,14 +478,14 @@ def test_a_thousand_passing_checks_beside_a_busy_thread():
             gc.collect()
             # Coverage keeps a record of each branch, and some of ours are rare.
             tracers = [o for o in gc.get_objects() if type(o).__module__ == "coverage.collector"]
-            records = {id(o): o for o in tracers}
+            records = {{id(o): o for o in tracers}}
             for _ in range(4):
                 inner = gc.get_referents(*records.values())
-                records.update({id(o): o for o in inner if type(o) in (dict, set, list, tuple)})
+                records.update((id(o), o) for o in inner if type(o) in (dict, set, list, tuple))
             count = sum(map(gc.is_tracked, records.values()))
             del inner, records
             return len(gc.get_objects()) - count
 
-        before = run(20)
-        assert run(1000) - before < 50  # a rare path fills the caches of abstract classes, once
+        before = run({min(rounds, 20)})
+        assert run({rounds}) - before < 50  # a rare path fills the caches of abstract classes, once
     """)

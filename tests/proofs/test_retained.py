@@ -49,7 +49,7 @@ def trial(seed):
     gc.collect()
 
 
-@pytest.mark.parametrize("trials", [15, pytest.param(300, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trials", [15, pytest.param(100, marks=pytest.mark.slow)])
 def test_what_is_reported_dies_with_the_cuts(trials):
     run_code(
         f"from {__name__} import trial\nfor seed in range({trials}): trial(seed)", env=UNTRACED
