@@ -42,13 +42,30 @@ static struct { /* an exception that struck Python inside a collection */
 /* Each way in takes the state for itself. On 3.11 making a list can start a collection, so the
  * collector is held off meanwhile, which no Python code can notice. */
 #ifdef Py_GIL_DISABLED
+static _Thread_local int sections; /* that this thread is in */
 #define ENTER()                                                                                    \
     PyCriticalSection section;                                                                     \
+    sections++;                                                                                    \
     PyCriticalSection_Begin(&section, batches)
-#define LEAVE() PyCriticalSection_End(&section)
+#define LEAVE() (PyCriticalSection_End(&section), (void)sections--)
 #else
 #define ENTER() int was_enabled = PYTHON_MINOR == 11 && !collecting_thread && PyGC_Disable()
 #define LEAVE() (void)(was_enabled && PyGC_Enable())
+#endif
+
+#if defined(Py_GIL_DISABLED) && !defined(_WIN32)
+#include <pthread.h>
+
+/* A child must not inherit the lock from a thread that it does not have. Guarded by
+ * tests/proofs/test_stress.py. */
+static void unlock_in_child(void)
+{
+    if (!sections)
+        batches->ob_mutex = (PyMutex){0};
+}
+#define PREPARE_FOR_FORKS() pthread_atfork(NULL, NULL, unlock_in_child)
+#else
+#define PREPARE_FOR_FORKS() 0
 #endif
 
 static long item_of(PyObject *numbers, int place)
@@ -490,6 +507,10 @@ int add_callback(PyObject *module)
     static PyType_Spec spec = {"cyclecheck.Callback", sizeof(Callback), 0,
                                HAVE_VECTORCALL | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     PyObject *type = tally_start() < 0 ? NULL : PyType_FromSpec(&spec);
+    if (type && PREPARE_FOR_FORKS()) {
+        Py_DECREF(type);
+        type = PyErr_NoMemory();
+    }
     PyObject *callback = type ? PyType_GenericAlloc((PyTypeObject *)type, 0) : NULL;
     if (callback)
         ((Callback *)callback)->call = on_collection;
