@@ -8,7 +8,7 @@ import sys
 import threading
 
 from cyclecheck import assert_no_garbage_created, find_cycles
-from tests.benchmarks.measure import Item, Row, child, cpu, peak_growth
+from tests.benchmarks.measure import Item, Row, child, cpu, in_turns, peak_growth
 
 
 def small_body():
@@ -50,7 +50,7 @@ def allocating_body():
 
     for scope in ("heap", "new"):
         both = (assert_no_garbage_created(body, scope=scope), body)
-        checked, unchecked = map(min, *[[cpu(each, 1) for each in both] for _ in range(9)])
+        checked, unchecked = in_turns(*both)
         yield Row(
             f'Clean body that builds 1M containers, scope="{scope}"',
             checked,
@@ -67,7 +67,7 @@ def many_small_cycles():
             item.me = item
 
     both = (lambda: find_cycles(body), body)
-    checked, unchecked = map(min, *[[cpu(each, 1) for each in both] for _ in range(9)])
+    checked, unchecked = in_turns(*both)
     yield Row("200,000 small cycles", checked, "unchecked", unchecked, "<= 5")
 
 

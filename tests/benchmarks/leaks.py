@@ -19,7 +19,7 @@ from cyclecheck._capture.roots import CallerState
 from cyclecheck._capture.tracing import tracing
 from cyclecheck._graph.dominators import dominators
 from cyclecheck._memory.native import trim
-from tests.benchmarks.measure import Item, Row, child, cpu, failing, peak_growth
+from tests.benchmarks.measure import Item, Row, child, cpu, failing, in_turns, peak_growth
 
 KEPT = []
 
@@ -63,8 +63,8 @@ def failing_tensors():
             dominators(heap.graph, heap.whole_tree()[0].roots)
 
     check = cyclecheck.assert_no_new_tensors(frameworks=["torch"])
-    ours = cpu(failing(check(lambda: KEPT.append(torch.ones(10)))))
-    yield Row("Failing tensor check, with its holder", ours, "one reading", cpu(read), "<= 1.5")
+    ours, reading = in_turns(failing(check(lambda: KEPT.append(torch.ones(10)))), read)
+    yield Row("Failing tensor check, with its holder", ours, "one reading", reading, "<= 1.5")
 
 
 def holders():

@@ -65,6 +65,11 @@ def cpu(function, repeats=3, calls=1):
     return min(times)
 
 
+def in_turns(*functions, rounds=9):
+    """Return the least CPU time of each. They alternate, so that a slow spell strikes both."""
+    return map(min, *[[cpu(each, 1) for each in functions] for _ in range(rounds)])
+
+
 def failing(function, *arguments):
     """Return a function that calls `function`, which must fail."""
 
