@@ -26,7 +26,14 @@ class Maker(enum.Enum):
     EITHER = enum.auto()
 
 
-def _others_time() -> float:
+# The CPU time of the other threads takes two readings, and this thread's runs on between them, at
+# times for longer than `_CLOCK_ERROR`. Their order decides which way that errs.
+def _others_time_at_most() -> float:
+    own = time.thread_time()
+    return time.process_time() - own
+
+
+def _others_time_at_least() -> float:
     return time.process_time() - time.thread_time()
 
 
@@ -39,7 +46,7 @@ class Import:
         self.first_phase = first_phase
         self.end_phase: int | None = None  # the first that is not part of it
         self._had_company = has_other_threads()
-        self._others_time = _others_time()
+        self._others_time = _others_time_at_most()
         self._others_ran: bool | None = None
 
     def end(self, phase: int) -> None:
@@ -54,7 +61,7 @@ class Import:
             return self._others_ran
         if get_ident() != self.thread:
             return True
-        busy = _others_time() - self._others_time > _CLOCK_ERROR or not _CLOCKS_ARE_FINE
+        busy = _others_time_at_least() - self._others_time > _CLOCK_ERROR or not _CLOCKS_ARE_FINE
         return busy and (self._had_company or has_other_threads())
 
 

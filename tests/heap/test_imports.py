@@ -141,10 +141,39 @@ def test_an_import_runs_no_collection(module, scope, gc_off):
 
 
 def test_a_check_inside_an_import_sees_its_own_cycles(module, scope):
-    source = "import cyclecheck, fresh\nfresh.report = cyclecheck.find_cycles(fresh.make)"
-    sys.modules["fresh"].make = make_cycle
+    source = """
+import cyclecheck, fresh
+class Item: pass
+def make():
+    item = Item()
+    item.me = item
+fresh.report = cyclecheck.find_cycles(make)
+"""
     assert find_cycles(module(source), scope=scope).ok
-    assert cuts(sys.modules["fresh"].report) == ["Node.me"]
+    assert cuts(sys.modules["fresh"].report) == ["Item.me"]
+
+
+@needs_c_reader
+def test_a_slow_clock_is_not_taken_for_an_idle_threads_work(tmp_path):
+    (tmp_path / "fresh.py").write_text("import __main__; __main__.make()")
+    code = """
+        import sys, threading, time, cyclecheck
+        class Item: pass
+        def make():
+            item = Item()
+            item.me = item
+        def slow_once(real=time.thread_time):
+            time.thread_time = real
+            sum(range(100_000))
+            return real()
+        def body():
+            time.sleep(0.2)  # the other thread falls asleep
+            time.thread_time = slow_once
+            import fresh
+        threading.Thread(target=time.sleep, args=(600,), daemon=True).start()
+        print(cyclecheck.find_cycles(body).set_aside)
+    """
+    assert run_code(code, cwd=tmp_path) == "{'a first import': 1}\n"
 
 
 @pytest.mark.skipif(not hasattr(types, "LazyImportType"), reason="needs lazy imports")
