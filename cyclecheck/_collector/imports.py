@@ -16,7 +16,8 @@ from cyclecheck._model.shapes import Node, package
 from cyclecheck._runtime.interpreter import has_other_threads
 
 _MACHINERY = frozenset({"importlib._bootstrap", "importlib._bootstrap_external"})
-_CLOCK_ERROR = 10e-6  # seconds; waking a thread costs more
+_CLOCK_ERROR = 2e-6  # seconds; waking a thread costs several times that
+_TRIES = 3
 _CLOCKS_ARE_FINE = sys.platform != "win32"  # there they tick 64 times a second
 
 
@@ -26,15 +27,15 @@ class Maker(enum.Enum):
     EITHER = enum.auto()
 
 
-# The CPU time of the other threads takes two readings, and this thread's runs on between them, at
-# times for longer than `_CLOCK_ERROR`. Their order decides which way that errs.
+# The CPU time of the other threads takes two readings, and this thread's runs on between them.
+# Their order decides which way that errs. An interrupt can make it err by more than another thread
+# needs for a cycle, so the closest of a few tries counts.
 def _others_time_at_most() -> float:
-    own = time.thread_time()
-    return time.process_time() - own
+    return min([-time.thread_time() + time.process_time() for _ in range(_TRIES)])
 
 
 def _others_time_at_least() -> float:
-    return time.process_time() - time.thread_time()
+    return max([time.process_time() - time.thread_time() for _ in range(_TRIES)])
 
 
 class Import:

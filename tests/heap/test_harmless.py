@@ -140,16 +140,20 @@ def test_a_signal_handlers_exception_reaches_the_code(kind, collects):
     def alarm(*_):
         raise kind
 
+    # Not inside the `with`, which CPython can skip when a handler raises at the loop's jump.
+    def churn(seconds):
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+        deadline = time.monotonic() + 20  # stands for ever
+        while time.monotonic() < deadline:
+            node = Node()
+            setattr(node, f"loop{time.monotonic_ns() % 1000}", node)
+            if collects:
+                gc.collect(0)
+
     def body():
         for number in range(10):
             with pytest.raises(kind):
-                signal.setitimer(signal.ITIMER_REAL, 0.002 + 0.001 * number)
-                deadline = time.monotonic() + 20  # stands for ever
-                while time.monotonic() < deadline:
-                    node = Node()
-                    setattr(node, f"loop{time.monotonic_ns() % 1000}", node)
-                    if collects:
-                        gc.collect(0)
+                churn(0.002 + 0.001 * number)
 
     handler = signal.signal(signal.SIGALRM, alarm)
     try:

@@ -6,6 +6,7 @@ import io
 import json
 import sys
 import threading
+import time
 import types
 
 import pytest
@@ -121,6 +122,17 @@ def beside_an_import(module, work, scope):
 def test_another_threads_cycle_is_not_the_imports(module, scope):
     report = beside_an_import(module, make_cycle, scope)
     assert (cuts(report), report.set_aside) == (["Node.me"], {"a first import": 2})
+
+
+@needs_c_reader
+def test_a_slow_clock_does_not_hide_another_threads_work(module, scope, monkeypatch):
+    def slow_once(real=time.process_time):
+        time.process_time = real
+        sum(range(1_000_000))
+        return real()
+
+    monkeypatch.setattr(time, "process_time", slow_once)
+    assert cuts(beside_an_import(module, make_cycle, scope)) == ["Node.me"]
 
 
 @needs_c_reader
