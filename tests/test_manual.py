@@ -57,6 +57,7 @@ def test_each_page_has_the_text_of_its_source(kind, command, shown):
         assert words(refresh.output(command)) == words(shown)
 
 
+@pytest.mark.slow
 def test_the_tutorials_fix(tmp_path):
     folder = shutil.copytree(refresh.EXAMPLES, tmp_path / "examples")
     assert python("-m", "pytest", "test_jobs.py", cwd=folder).returncode == 1

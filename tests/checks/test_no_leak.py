@@ -84,6 +84,7 @@ def test_a_clean_function_and_a_filling_cache_pass():
     assert cached.cache_info().currsize == 1024
 
 
+@pytest.mark.slow
 def test_a_leak_below_the_rate_passes():
     assert_no_leak(lambda: KEPT.append(object()))
     assert len(KEPT) >= 1000

@@ -286,6 +286,7 @@ def snapshots(step):
 
 @pytest.mark.parametrize("check", [lambda f: cyclecheck.assert_no_new_objects(f)(), snapshots])
 @pytest.mark.parametrize("keep", [True, False])
+@pytest.mark.slow
 class TestOtherChecks:
     def test_threads(self, check, keep):
         text = said(fails(check, lambda: (start_a_thread(keep), time.sleep(0.005))))

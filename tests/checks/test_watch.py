@@ -13,7 +13,7 @@ from tests.support import UNTRACED, cuts, python, run_code
 
 @pytest.fixture
 def watched(tmp_path):
-    def run(program, readings=10, options=""):
+    def run(program, readings=10, options="", env=None):
         driver = f"""
             import cyclecheck
             with cyclecheck.watch(every=3600, output="report.json", {options}) as watcher:
@@ -21,12 +21,13 @@ def watched(tmp_path):
                     step(n)
                     watcher.report()
         """
-        run_code(textwrap.dedent(program) + textwrap.dedent(driver), cwd=tmp_path, env=UNTRACED)
+        run_code(textwrap.dedent(program) + textwrap.dedent(driver), cwd=tmp_path, env=env)
         return Report.load(tmp_path / "report.json")
 
     return run
 
 
+@pytest.mark.slow
 def test_only_what_keeps_growing_is_found(watched):
     report = watched(
         """
@@ -64,7 +65,7 @@ def test_a_slow_leak_adds_up_over_a_history_of_fixed_length(watched):
 
 
 def test_the_account_tells_the_parts_apart(watched):
-    report = watched("""
+    program = """
         import ctypes, gc
         gc.disable()
         LEAK, libc = [], ctypes.CDLL(None)
@@ -73,7 +74,8 @@ def test_the_account_tells_the_parts_apart(watched):
             LEAK.append(b"x" * 1_000_000)
             loop = [b"x" * 2_000_000]; loop.append(loop)
             ctypes.memset(libc.malloc(5_000_000), 1, 5_000_000)
-    """)
+    """
+    report = watched(program, env=UNTRACED)
     timeline = report._result.timeline
     parts = (timeline.named, timeline.garbage, timeline.native, timeline.objects)
     assert [round(part / 5e6) * 5 for part in parts] == [10, 20, 50, 0]
@@ -104,6 +106,7 @@ def test_threads_tasks_and_descriptors_that_become_more(watched):
     assert watched(program.format(when="n < 3")).ok
 
 
+@pytest.mark.slow
 def test_ignore_and_min_bytes(watched):
     program = """
         A, B, C = [], [], []

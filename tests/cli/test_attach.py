@@ -103,6 +103,28 @@ def test_what_grew_meanwhile(target, attach, tmp_path, size, found):
 
 
 @needs_remote_exec
+def test_a_target_that_uses_cyclecheck_itself_keeps_its_own(spawn, attach, tmp_path):
+    program = """
+import ctypes, select, sys, cyclecheck
+if sys.platform == "linux":
+    ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)
+PAGES = [bytes(100_000) for _ in range(200)]
+print("ready")
+while not select.select([0], [], [], 0.01)[0]:
+    PAGES.append(bytes(50_000))
+assert sys.modules["cyclecheck"] is cyclecheck
+assert cyclecheck.find_cycles(lambda: (loop := []).append(loop)).findings
+"""
+    process = spawn("-c", program)
+    assert process.stdout.readline() == "ready\n"
+    for words, status in ((["--min-bytes", "15MB"], 0), (["--for", "5"], 1)):
+        done = attach(*words, "-o", "report.json", process.pid)
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "__main__.PAGES" in cuts(Report.load(tmp_path / "report.json"))
+    assert_unharmed(process)
+
+
+@needs_remote_exec
 @pytest.mark.parametrize("ends", ["attach", "target"])
 def test_a_watch_that_is_cut_short_still_reports(target, spawn, temporary, ends):
     process = target(50_000)

@@ -78,6 +78,7 @@ def test_our_thread_takes_none_of_the_programs_signals(tmp_path):
     assert (done.returncode, done.stdout) == (0, "SIGHUP\n")
 
 
+@pytest.mark.slow
 def test_a_failure_of_ours_is_told_once_and_is_no_pass(tmp_path):
     done = watch(
         tmp_path,

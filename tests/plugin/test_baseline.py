@@ -33,6 +33,7 @@ def test_updating_creates_it_and_passes(suite):
     assert (suite.path / "known.json").read_text() == NEWEST.read_text()
 
 
+@pytest.mark.slow
 def test_an_update_migrates_the_entries_whose_tests_ran(known):
     known.run(*UPDATE, "test_a.py")
     schemes = [

@@ -179,6 +179,7 @@ each_stage = pytest.mark.parametrize("stage", ["capture", "explain", "render"])
 
 
 @each_stage
+@pytest.mark.slow
 def test_a_fault_of_our_own_is_never_a_pass(check, stage):
     with pytest.raises(MemoryError), striking(stage, lambda: bytearray(2**62)):
         check(faulty)

@@ -54,6 +54,7 @@ def test_the_documented_schema_has_every_field():
 
 
 @pytest.mark.parametrize("suffix", TEXT_FORMATS)
+@pytest.mark.slow
 def test_the_same_findings_give_the_same_bytes_and_short_plain_text(tmp_path, suffix):
     first, second = tmp_path / f"first{suffix}", tmp_path / f"second{suffix}"
     hostile_report().save(first)
