@@ -96,25 +96,29 @@ def collect(seed):
 
 
 def take_signals():
-    """Send each until it is caught: Python itself drops what a handler raises in a callback."""
-    armed = []
+    """One exception is under way at a time, so one that a check loses hangs the program.
+
+    Python itself drops what a handler raises in a callback. That one is sent again.
+    """
+    wanted, sent = [], []
 
     def alarm(*_):
-        if armed:
+        if wanted:
+            sent[:0], wanted[:] = wanted, ()  # no call, at which the next signal could come in
             raise Timeout
 
     signal.signal(signal.SIGALRM, alarm)
-    sys.unraisablehook = (dropped := []).append
+    sys.unraisablehook = wanted.append
     signal.setitimer(signal.ITIMER_REAL, 0.003, 0.003)
     for _ in range(ROUNDS):
         try:
-            armed.append(True)
+            wanted.append(None)
             while True:
                 (items := []).append(items)
         except Timeout:
-            armed *= 0
+            pass
     signal.setitimer(signal.ITIMER_REAL, 0)
-    return all(event.exc_type is Timeout for event in dropped)
+    return all(dropped is None or dropped.exc_type is Timeout for dropped in sent)
 
 
 def program(seed, results):
