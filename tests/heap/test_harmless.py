@@ -254,6 +254,32 @@ def test_every_cycle_of_busy_threads_is_counted(scope):
     assert [f.count for f in find_cycles(body, scope=scope).findings] == [60_000]
 
 
+def test_a_cycle_at_the_address_of_what_died_during_a_collection_is_counted():
+    stop, made = [], []
+
+    def work():
+        while not stop:
+            passing = [[] for _ in range(200)]
+            time.sleep(0.0005)
+            del passing
+            for _ in range(20):
+                (loop := []).append(loop)
+            made.append(20)
+
+    def body():
+        threads = [threading.Thread(target=work) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for _ in range(30):
+            gc.collect()
+            time.sleep(0.001)
+        stop.append(True)
+        for thread in threads:
+            thread.join()
+
+    assert [f.count for f in find_cycles(body).findings] == [sum(made)]
+
+
 def test_a_tracer_that_reads_variables_raises_no_alarm(scope):
     def tracer(frame, event, argument):
         frame.f_locals  # noqa: B018

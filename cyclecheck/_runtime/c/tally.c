@@ -107,6 +107,13 @@ static PyObject *reached_from(Graph *graph, Numbers *pending)
     return held;
 }
 
+/* Without a GIL, an object can die after the collection's objects are listed. No cycle holds it, so
+ * it goes with that list, and a new cycle at its address must not pass for a counted one. */
+static int waits_for_collector(const Graph *graph, Py_ssize_t node)
+{
+    return HAS_GENERATIONS || graph->place.at[node] >= 0;
+}
+
 static int count_all(Graph *graph, Holding holding)
 {
     Numbers kept = {0};
@@ -122,7 +129,7 @@ static int count_all(Graph *graph, Holding holding)
     int is_naming = kept.length || named < PyList_Size(batches);
     if (holding == HOLD_ALL || (holding == HOLD_ALL_IF_NAMING && is_naming))
         for (Py_ssize_t node = 0; node < graph->garbage && status >= 0; node++)
-            status = numbers_add(&kept, node);
+            status = waits_for_collector(graph, node) ? numbers_add(&kept, node) : 0;
     if (kept.length && status >= 0) {
         batch = Py_BuildValue("NO", reached_from(graph, &kept), cycles);
         status = batch ? PyList_Append(batches, batch) : -1;
@@ -155,8 +162,10 @@ int tally_garbage(PyObject *objects, int all_dead, Holding holding, Table *count
     start_world();
     if (garbage.length && status == 0)
         status = graph_weigh(&graph) < 0 ? -1 : count_all(&graph, holding);
-    for (Py_ssize_t i = 0; i < garbage.length && status == 0; i++) {
-        int32_t *slot = table_slot(counted, OBJECT(garbage.at[i]));
+    for (Py_ssize_t node = 0; node < graph.garbage && status == 0; node++) {
+        if (!waits_for_collector(&graph, node))
+            continue;
+        int32_t *slot = table_slot(counted, OBJECT(graph.object.at[node]));
         status = slot ? !(*slot = 1) : -1;
     }
     graph_free(&graph);
