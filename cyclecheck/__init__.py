@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from cyclecheck._checks.no_new_resources import assert_no_new_resources
     from cyclecheck._checks.no_new_tensors import assert_no_new_tensors
     from cyclecheck._checks.show_backrefs import show_backrefs
-    from cyclecheck._checks.watch import watch
+    from cyclecheck._watch.watcher import watch
     from cyclecheck._checks.why_alive import why_alive
-    from cyclecheck._memory.devices import get_memory_info, get_memory_usage, reset_memory_stats
+    from cyclecheck._probe.allocators.devices import get_memory_info, get_memory_usage, reset_memory_stats
     from cyclecheck._report import Finding, LeakError, Report
 del TYPE_CHECKING
 
@@ -47,7 +47,7 @@ _HOMES = {
     "_report": ("Finding", "LeakError", "Report"),
     "_checks.assert_freed": ("assert_freed",),
     "_checks.show_backrefs": ("show_backrefs",),
-    "_checks.watch": ("watch",),
+    "_watch.watcher": ("watch",),
     "_checks.largest_holders": ("largest_holders",),
     "_checks.why_alive": ("why_alive",),
     "_checks.no_garbage": ("assert_no_garbage_created", "find_cycles"),
@@ -56,7 +56,7 @@ _HOMES = {
     "_checks.no_new_resources": ("assert_no_new_resources",),
     "_checks.memory_checker": ("MemoryChecker",),
     "_checks.no_new_tensors": ("assert_no_new_tensors",),
-    "_memory.devices": ("get_memory_info", "get_memory_usage", "reset_memory_stats"),
+    "_probe.allocators.devices": ("get_memory_info", "get_memory_usage", "reset_memory_stats"),
 }
 
 

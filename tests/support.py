@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import cyclecheck
-from cyclecheck._runtime.reader import IS_NATIVE
+from cyclecheck._probe.primitives import IS_NATIVE
 
 ROOT = Path(__file__).parent.parent
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))

@@ -1,1 +1,1 @@
-"""The public checks, which join what the heap layer sees to its explanation."""
+"""The public checks, with their forms and options. They join the probe to the analysis."""

@@ -4,12 +4,12 @@ import weakref
 from contextlib import AbstractContextManager
 from types import TracebackType
 
-from cyclecheck._capture.heap import collect_fully
-from cyclecheck._capture.holders import find_holders
-from cyclecheck._capture.roots import CallerState
-from cyclecheck._explain.leak_results import leak_result
-from cyclecheck._explain.rules import Rules
-from cyclecheck._harness.run import caller, failure, origin_of_frame
+from cyclecheck._probe.heap import collect_fully
+from cyclecheck._leaks.holders import find_holders
+from cyclecheck._probe.roots import CallerState
+from cyclecheck._leaks.results import leak_result
+from cyclecheck._model.rules import Rules
+from cyclecheck._checks.run import caller, failure, origin_of_frame
 from cyclecheck._model.findings import Result, merge_results
 
 

@@ -1,9 +1,9 @@
 """largest_holders: what holds the memory now."""
 
-from cyclecheck._capture.largest import find_largest
-from cyclecheck._explain.largest import holders_result
-from cyclecheck._harness import options
-from cyclecheck._harness.options import Ignore
+from cyclecheck._leaks.largest import find_largest
+from cyclecheck._leaks.largest_result import holders_result
+from cyclecheck._checks import options
+from cyclecheck._checks.options import Ignore
 from cyclecheck._model.shapes import Origin
 from cyclecheck._report import Report
 

@@ -8,34 +8,34 @@ from itertools import accumulate, pairwise
 from types import TracebackType
 from typing import Self
 
-from cyclecheck._capture.census import SCALARS, Census
-from cyclecheck._capture.roots import CallerState
-from cyclecheck._capture.series import Series, take_reading
-from cyclecheck._explain.device_growth import judge_devices
-from cyclecheck._explain.leak_results import leak_result, types_text, unheld, with_notes
-from cyclecheck._explain.leaks import as_growth
-from cyclecheck._explain.unheld_growth import (
+from cyclecheck._leaks.census import SCALARS, Census
+from cyclecheck._probe.roots import CallerState
+from cyclecheck._leaks.series import Series, take_reading
+from cyclecheck._leaks.device_growth import judge_devices
+from cyclecheck._leaks.results import leak_result, types_text, unheld, with_notes
+from cyclecheck._leaks.explain import as_growth
+from cyclecheck._leaks.unheld_growth import (
     block_growth,
     has_holder,
     native_growth,
     rises_text,
     with_unheld,
 )
-from cyclecheck._graph.growth import is_steady
-from cyclecheck._harness import options
-from cyclecheck._harness.options import Ignore, OutputDir
-from cyclecheck._harness.run import caller, failure, origin_of_frame, warn
-from cyclecheck._memory import native as native_heap
-from cyclecheck._memory.blocks import allocated_blocks
-from cyclecheck._memory.devices import DeviceHistory
-from cyclecheck._memory.gauge import Gauge
-from cyclecheck._memory.process import resident
+from cyclecheck._leaks.tracks import is_steady
+from cyclecheck._checks import options
+from cyclecheck._checks.options import Ignore, OutputDir
+from cyclecheck._checks.run import caller, failure, origin_of_frame, warn
+from cyclecheck._probe.allocators import native as native_heap
+from cyclecheck._probe.allocators.blocks import allocated_blocks
+from cyclecheck._probe.allocators.devices import DeviceHistory
+from cyclecheck._probe.allocators.gauge import Gauge
+from cyclecheck._probe.allocators.process import resident
 from cyclecheck._model.findings import Finding, Result, doubt_notes
 from cyclecheck._model.shapes import Origin
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._render import table, text
 from cyclecheck._report import Report
-from cyclecheck._runtime.introspect import dotted_name, is_a
+from cyclecheck._probe.introspect import dotted_name, is_a
 
 _ENOUGH = 4  # intervals before a pattern in numbers, strings, sizes or native bytes means anything
 _LEAST_RESIDENT = 500_000  # bytes an interval; less is lost among whole pages

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext
 from typing import Any, overload
 
-from cyclecheck._capture.tracing import tracing
-from cyclecheck._collector.observer import Observer
-from cyclecheck._explain.cycles import Tally
-from cyclecheck._harness import options
-from cyclecheck._harness.forms import Decorator, F, apply, require_plain_function
-from cyclecheck._harness.options import Common, Ignore, OutputDir, Scope
-from cyclecheck._harness.run import Check, Run, Script, isolation, origin_of, outcome
+from cyclecheck._probe.tracing import tracing
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._cycles.tally import Tally
+from cyclecheck._checks import options
+from cyclecheck._checks.forms import Decorator, F, apply, require_plain_function
+from cyclecheck._checks.options import Common, Ignore, OutputDir, Scope
+from cyclecheck._checks.run import Check, Run, Script, isolation, origin_of, outcome
 from cyclecheck._model.findings import without_small
 from cyclecheck._report import Report
 

@@ -10,21 +10,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from cyclecheck import _frameworks
-from cyclecheck._capture.heap import collect_fully
-from cyclecheck._capture.tracing import tracing
-from cyclecheck._harness import options
-from cyclecheck._harness.diagnosis import diagnose
-from cyclecheck._harness.forms import require_plain_function
-from cyclecheck._harness.options import OutputDir
-from cyclecheck._harness.run import Run, failure, origin_of, warn
-from cyclecheck._memory import devices, native
-from cyclecheck._memory.blocks import LARGEST_BLOCK
-from cyclecheck._memory.process import resident
+from cyclecheck._probe import adapters as _frameworks
+from cyclecheck._probe.heap import collect_fully
+from cyclecheck._probe.tracing import tracing
+from cyclecheck._checks import options
+from cyclecheck._checks.diagnosis import diagnose
+from cyclecheck._checks.forms import require_plain_function
+from cyclecheck._checks.options import OutputDir
+from cyclecheck._checks.run import Run, failure, origin_of, warn
+from cyclecheck._probe.allocators import devices, native
+from cyclecheck._probe.allocators.blocks import LARGEST_BLOCK
+from cyclecheck._probe.allocators.process import resident
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import size
 from cyclecheck._render import text
-from cyclecheck._runtime.interpreter import FREE_THREADED
+from cyclecheck._probe.interpreter import FREE_THREADED
 
 TIME_CAP = 60.0  # seconds
 

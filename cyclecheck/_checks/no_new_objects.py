@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, overload
 
-from cyclecheck import _frameworks
-from cyclecheck._capture.series import Series, take_reading
-from cyclecheck._capture.tracing import tracing
-from cyclecheck._explain.leak_results import leak_result, types_text, with_notes
-from cyclecheck._explain.unheld_growth import block_growth, has_holder, with_unheld
-from cyclecheck._harness import options
-from cyclecheck._harness.forms import Decorator, F, apply
-from cyclecheck._harness.options import Common, Ignore, OutputDir
-from cyclecheck._harness.run import Check, Run, Script
-from cyclecheck._memory.blocks import allocated_blocks
-from cyclecheck._memory.gauge import Gauge
+from cyclecheck._probe import adapters as _frameworks
+from cyclecheck._leaks.series import Series, take_reading
+from cyclecheck._probe.tracing import tracing
+from cyclecheck._leaks.results import leak_result, types_text, with_notes
+from cyclecheck._leaks.unheld_growth import block_growth, has_holder, with_unheld
+from cyclecheck._checks import options
+from cyclecheck._checks.forms import Decorator, F, apply
+from cyclecheck._checks.options import Common, Ignore, OutputDir
+from cyclecheck._checks.run import Check, Run, Script
+from cyclecheck._probe.allocators.blocks import allocated_blocks
+from cyclecheck._probe.allocators.gauge import Gauge
 from cyclecheck._model.findings import Result
 from cyclecheck._model.survivors import Survivors
-from cyclecheck._runtime.interpreter import has_other_threads
-from cyclecheck._runtime.introspect import dotted_name, is_a
+from cyclecheck._probe.interpreter import has_other_threads
+from cyclecheck._probe.introspect import dotted_name, is_a
 
 NAME = "assert_no_new_objects"
 

@@ -7,19 +7,22 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, overload
 
-from cyclecheck._capture import descriptors, resources, starts, workers
-from cyclecheck._capture.heap import Heap, collect_fully
-from cyclecheck._collector.observer import Observer
-from cyclecheck._collector.resources import KINDS, NewResources, may_end
-from cyclecheck._explain.leak_results import leak_result
-from cyclecheck._explain.rules import FIRST_IMPORT
-from cyclecheck._harness import options
-from cyclecheck._harness.forms import Decorator, F, apply
-from cyclecheck._harness.options import Common, Ignore, OutputDir
-from cyclecheck._harness.run import Check, Run, Script
+from cyclecheck._probe.resources import descriptors
+from cyclecheck._resources import holders as resources
+from cyclecheck._probe.resources import starts
+from cyclecheck._probe.resources import workers
+from cyclecheck._probe.heap import Heap, collect_fully
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._probe.collector.resources import KINDS, NewResources, may_end
+from cyclecheck._leaks.results import leak_result
+from cyclecheck._model.rules import FIRST_IMPORT
+from cyclecheck._checks import options
+from cyclecheck._checks.forms import Decorator, F, apply
+from cyclecheck._checks.options import Common, Ignore, OutputDir
+from cyclecheck._checks.run import Check, Run, Script
 from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._model.resources import ResourceKind
-from cyclecheck._runtime.frames import running_loop
+from cyclecheck._probe.frames import running_loop
 
 NAME = "assert_no_new_resources"
 

@@ -6,20 +6,20 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
-from cyclecheck import _frameworks
-from cyclecheck._capture.heap import collect_fully
-from cyclecheck._capture.holders import find_holders
-from cyclecheck._capture.ownership import with_payload
-from cyclecheck._capture.tracing import tracing
-from cyclecheck._collector.block import Block
-from cyclecheck._collector.observer import Observer
-from cyclecheck._collector.tensors import Handle, NewTensors, Seen, alive
-from cyclecheck._explain.leak_results import leak_result, with_notes
-from cyclecheck._explain.rules import FIRST_IMPORT
-from cyclecheck._harness import options
-from cyclecheck._harness.forms import Decorator, F, apply
-from cyclecheck._harness.options import Common, Ignore, OutputDir
-from cyclecheck._harness.run import Check, Run, Script, isolation
+from cyclecheck._probe import adapters as _frameworks
+from cyclecheck._probe.heap import collect_fully
+from cyclecheck._leaks.holders import find_holders
+from cyclecheck._probe.ownership import with_payload
+from cyclecheck._probe.tracing import tracing
+from cyclecheck._probe.collector.block import Block
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._probe.collector.tensors import Handle, NewTensors, Seen, alive
+from cyclecheck._leaks.results import leak_result, with_notes
+from cyclecheck._model.rules import FIRST_IMPORT
+from cyclecheck._checks import options
+from cyclecheck._checks.forms import Decorator, F, apply
+from cyclecheck._checks.options import Common, Ignore, OutputDir
+from cyclecheck._checks.run import Check, Run, Script, isolation
 from cyclecheck._model.findings import Result
 from cyclecheck._model.survivors import Survivors
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from cyclecheck._files import write_atomically
-from cyclecheck._harness import options
+from cyclecheck._checks import options
 
 _PICTURES = (".dot", ".svg", ".png", ".pdf")
 

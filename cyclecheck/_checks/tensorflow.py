@@ -10,13 +10,13 @@ from typing import Any
 from cyclecheck._checks import no_new_tensors
 from cyclecheck._checks.no_garbage import assert_no_garbage_created
 from cyclecheck._checks.no_new_objects import object_check
-from cyclecheck._explain.leak_results import unheld
-from cyclecheck._frameworks import TENSORFLOW
-from cyclecheck._harness import options
-from cyclecheck._harness.forms import apply, require_plain_function
-from cyclecheck._harness.options import Common, Ignore, OutputDir
-from cyclecheck._harness.run import Run, Script
-from cyclecheck._runtime.introspect import is_a
+from cyclecheck._leaks.results import unheld
+from cyclecheck._probe.adapters import TENSORFLOW
+from cyclecheck._checks import options
+from cyclecheck._checks.forms import apply, require_plain_function
+from cyclecheck._checks.options import Common, Ignore, OutputDir
+from cyclecheck._checks.run import Run, Script
+from cyclecheck._probe.introspect import is_a
 
 
 def memory_profiler_is_available() -> bool:

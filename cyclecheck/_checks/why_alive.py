@@ -2,14 +2,14 @@
 
 import weakref
 
-from cyclecheck._capture.holders import find_holders
-from cyclecheck._capture.roots import CallerState
-from cyclecheck._explain.leak_results import leak_result
-from cyclecheck._explain.rules import Rules
-from cyclecheck._harness.run import caller, origin_of_frame
+from cyclecheck._leaks.holders import find_holders
+from cyclecheck._probe.roots import CallerState
+from cyclecheck._leaks.results import leak_result
+from cyclecheck._model.rules import Rules
+from cyclecheck._checks.run import caller, origin_of_frame
 from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._report import Report
-from cyclecheck._runtime.introspect import is_a
+from cyclecheck._probe.introspect import is_a
 
 
 def why_alive(obj: object) -> Report:

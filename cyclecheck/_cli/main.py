@@ -42,7 +42,7 @@ class _Parser(argparse.ArgumentParser):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from cyclecheck._runtime.reader import IS_NATIVE
+        from cyclecheck._probe.primitives import IS_NATIVE
 
         print(f"cyclecheck {__version__} ({'C reader' if IS_NATIVE else _TWIN})")
         parser.exit()

@@ -12,7 +12,7 @@ from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader
 from types import FrameType, ModuleType
 
 from cyclecheck._cli.console import UsageError
-from cyclecheck._runtime.modules import remember_program
+from cyclecheck._source.index import remember_program
 
 # What `python -m` itself calls. The public run_module drops the module's globals when it raises,
 # which would turn every function in it into garbage.

@@ -5,13 +5,13 @@ import contextlib
 import os
 from dataclasses import replace
 
-from cyclecheck._capture.tracing import tracing
+from cyclecheck._probe.tracing import tracing
 from cyclecheck._cli import console, program
 from cyclecheck._cli.ending import End, run_to_its_end
-from cyclecheck._collector.observer import Observer
-from cyclecheck._explain.cycles import Tally
-from cyclecheck._harness.options import Common
-from cyclecheck._memory.process import host_memory
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._cycles.tally import Tally
+from cyclecheck._checks.options import Common
+from cyclecheck._probe.allocators.process import host_memory
 from cyclecheck._model.findings import doubt_notes, without_small
 from cyclecheck._model.shapes import Origin
 from cyclecheck._model.text import size

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from cyclecheck._checks import no_garbage
-from cyclecheck._collector.schedule import give_the_collector_its_turn
-from cyclecheck._harness import options
-from cyclecheck._harness.forms import APPLIED, is_async, wrap
-from cyclecheck._harness.run import Check, Run, failure
+from cyclecheck._probe.collector.schedule import give_the_collector_its_turn
+from cyclecheck._checks import options
+from cyclecheck._checks.forms import APPLIED, is_async, wrap
+from cyclecheck._checks.run import Check, Run, failure
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._model.text import printable

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cyclecheck._explain.rules import Known
+from cyclecheck._model.rules import Known
 from cyclecheck._files import FormatError, dump_json, read_document, write_atomically
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Finding

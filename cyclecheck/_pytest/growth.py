@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from cyclecheck._capture.roots import CallerState
-from cyclecheck._capture.series import Series, take_reading
-from cyclecheck._explain.leak_results import leak_result
-from cyclecheck._harness.options import Common
+from cyclecheck._probe.roots import CallerState
+from cyclecheck._leaks.series import Series, take_reading
+from cyclecheck._leaks.results import leak_result
+from cyclecheck._checks.options import Common
 from cyclecheck._model.findings import Result, doubt_notes
 from cyclecheck._model.shapes import Origin, Route, package
 from cyclecheck._model.survivors import Survivors

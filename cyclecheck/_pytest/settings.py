@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from cyclecheck._harness.options import Common, Scope
+from cyclecheck._checks.options import Common, Scope
 from cyclecheck._model.text import parse_size
 from cyclecheck._pytest import flags
 from cyclecheck._render.folder import default_folder

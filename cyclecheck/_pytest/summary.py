@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from cyclecheck._explain.rules import BASELINE
+from cyclecheck._model.rules import BASELINE
 from cyclecheck._files import FormatError
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result, merge_results

@@ -11,7 +11,7 @@ from cyclecheck._files import dump_json, write_atomically
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
-from cyclecheck._runtime.introspect import instance_dict
+from cyclecheck._probe.introspect import instance_dict
 
 PICTURES = (".svg", ".png", ".pdf")
 SUFFIXES = (".txt", ".json", ".dot", *PICTURES, ".md", ".html")

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cyclecheck._capture.largest import find_largest
-from cyclecheck._explain.largest import holders_result
-from cyclecheck._explain.rules import Rules
+from cyclecheck._leaks.largest import find_largest
+from cyclecheck._leaks.largest_result import holders_result
+from cyclecheck._model.rules import Rules
 from cyclecheck._files import dump_json
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from cyclecheck._capture.long_series import LongSeries
-from cyclecheck._explain.device_growth import device_note, unowned_growth
-from cyclecheck._explain.leak_results import leak_result, unheld
-from cyclecheck._explain.leaks import as_growth, expression
-from cyclecheck._explain.rules import Rules
-from cyclecheck._graph import trend
-from cyclecheck._memory import devices, native
-from cyclecheck._memory.process import resident
+from cyclecheck._leaks.long_series import LongSeries
+from cyclecheck._leaks.device_growth import device_note, unowned_growth
+from cyclecheck._leaks.results import leak_result, unheld
+from cyclecheck._leaks.explain import as_growth, expression
+from cyclecheck._model.rules import Rules
+from cyclecheck._leaks import trend
+from cyclecheck._probe.allocators import devices, native
+from cyclecheck._probe.allocators.process import resident
 from cyclecheck._model.findings import Finding, Result, Timeline, doubt_notes, merge_results
 from cyclecheck._model.shapes import Route
 from cyclecheck._model.survivors import Survivors

@@ -3,7 +3,7 @@
 import sys
 from dataclasses import dataclass
 
-from cyclecheck._memory.process import resident
+from cyclecheck._probe.allocators.process import resident
 
 if sys.platform != "win32":
     import resource

@@ -9,11 +9,11 @@ import os
 import time
 from collections.abc import Iterator
 
-from cyclecheck._explain.rules import Rules
+from cyclecheck._model.rules import Rules
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
-from cyclecheck._runtime.forks import on_fork
-from cyclecheck._runtime.introspect import class_name
+from cyclecheck._probe.forks import on_fork
+from cyclecheck._probe.introspect import class_name
 from cyclecheck._watch import threads
 from cyclecheck._watch.record import Record, Verdict
 from cyclecheck._watch.schedule import POLL, Schedule, peak

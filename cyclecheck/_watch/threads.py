@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cyclecheck._runtime.reader import reader
+from cyclecheck._probe.primitives import primitives
 
 _NEVER = 2**31 - 2  # a threshold that no count reaches
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
@@ -84,10 +84,10 @@ def undisturbed(seconds: float) -> Iterator[None]:
     try:
         # A thread that is waiting already has the old interval. Let it have its turn first.
         pause(0.001)
-        reader.keep_gil(True)
+        primitives.keep_gil(True)
         yield
     finally:
-        reader.keep_gil(False)
+        primitives.keep_gil(False)
         if sys.getswitchinterval() == ours:
             sys.setswitchinterval(before + 1e-7)  # it rounds down to microseconds
         pause(0.001)  # and those that wait now have the long one

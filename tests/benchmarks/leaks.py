@@ -14,11 +14,11 @@ import warnings
 from array import array
 
 import cyclecheck
-from cyclecheck._capture.heap import Heap
-from cyclecheck._capture.roots import CallerState
-from cyclecheck._capture.tracing import tracing
-from cyclecheck._graph.dominators import dominators
-from cyclecheck._memory.native import trim
+from cyclecheck._probe.heap import Heap
+from cyclecheck._probe.roots import CallerState
+from cyclecheck._probe.tracing import tracing
+from cyclecheck._heap.dominators import dominators
+from cyclecheck._probe.allocators.native import trim
 from tests.benchmarks.measure import Item, Row, child, cpu, failing, in_turns, peak_growth
 
 KEPT = []

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 import cyclecheck
-from cyclecheck._memory.native import heap_in_use
+from cyclecheck._probe.allocators.native import heap_in_use
 from tests.benchmarks.measure import Row, child, cpu
 
 SETTLING, SETTLED = 60, 120  # seconds

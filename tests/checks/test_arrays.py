@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cyclecheck import LeakError, assert_no_new_tensors
-from cyclecheck._frameworks import ADAPTERS
-from cyclecheck._frameworks.adapter import Adapter, TensorInfo
+from cyclecheck._probe.adapters import ADAPTERS
+from cyclecheck._probe.adapters.adapter import Adapter, TensorInfo
 from tests.support import Node, fails, run_code
 
 HISTORY = []

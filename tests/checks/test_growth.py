@@ -18,7 +18,7 @@ import weakref
 import pytest
 
 from cyclecheck import assert_no_new_objects, assert_no_new_tensors, why_alive
-from cyclecheck._runtime.reader import IS_NATIVE
+from cyclecheck._probe.primitives import IS_NATIVE
 from tests.snapshot_rules import snapshots
 from tests.support import UNTRACED, Node, cuts, fails, run_code, slow
 

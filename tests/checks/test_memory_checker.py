@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from cyclecheck import MemoryChecker
-from cyclecheck._memory import native
+from cyclecheck._probe.allocators import native
 from tests.snapshot_rules import SnapshotRules, snapshots
 from tests.support import ROOT, UNTRACED, Node, fails, run_code
 

@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from cyclecheck import Report, watch
-from cyclecheck._graph import trend
+from cyclecheck._leaks import trend
 from cyclecheck._watch.schedule import Schedule
 from tests.support import UNTRACED, cuts, python, run_code
 

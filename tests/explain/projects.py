@@ -6,8 +6,8 @@ import textwrap
 import types
 
 from cyclecheck._checks.no_garbage import garbage_check
-from cyclecheck._harness.forms import wrap
-from cyclecheck._harness.options import Common
+from cyclecheck._checks.forms import wrap
+from cyclecheck._checks.options import Common
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import logging
 import pytest
 
 from cyclecheck._model.source import Value
-from cyclecheck._runtime.bytecode import body_of, may_set, read, with_nested
+from cyclecheck._source.bytecode import body_of, may_set, read, with_nested
 
 
 def stores_in(source):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from cyclecheck import find_cycles
-from cyclecheck._explain.cycle_hints import HINTS
+from cyclecheck._cycles.hints import HINTS
 from tests.explain.projects import by_cut, loaded
 
 pytestmark = pytest.mark.usefixtures("small_heap")

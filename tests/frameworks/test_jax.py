@@ -105,7 +105,7 @@ def test_no_device_is_started():
         import jax, tensorflow, torch, cyclecheck
         from jax._src import xla_bridge
         from tensorflow.python.eager import context
-        from cyclecheck._memory.devices import allocated
+        from cyclecheck._probe.allocators.devices import allocated
         cyclecheck.assert_no_new_tensors(lambda: None)()
         assert not allocated()
         assert not xla_bridge.backends_are_initialized()

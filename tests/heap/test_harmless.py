@@ -11,7 +11,7 @@ import weakref
 import pytest
 
 from cyclecheck import find_cycles
-from cyclecheck._runtime.reader import reader
+from cyclecheck._probe.primitives import reader
 from tests.heap.test_detection import SHAPES
 from tests.support import FREE_THREADED, Node, cuts, make_cycle, needs_c_reader, run_code
 

@@ -11,8 +11,8 @@ import weakref
 
 import pytest
 
-from cyclecheck._capture.references import Namer
-from cyclecheck._runtime.getters import READS_GETTERS, field_offset
+from cyclecheck._source.references import Namer
+from cyclecheck._probe.getters import READS_GETTERS, field_offset
 from tests.support import FREE_THREADED, Node
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from cyclecheck import get_memory_info, get_memory_usage, reset_memory_stats
-from cyclecheck._memory import process
+from cyclecheck._probe.allocators import process
 from tests.support import run_code
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cyclecheck._memory import native
+from cyclecheck._probe.allocators import native
 from tests.support import UNTRACED, run_code
 
 
@@ -11,7 +11,7 @@ def test_a_small_allocation_shows_in_a_heap_full_of_slightly_larger_holes(size):
     output = run_code(
         f"""
         import ctypes
-        from cyclecheck._memory import native
+        from cyclecheck._probe.allocators import native
         libc = ctypes.CDLL(None)
         libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
         chunks = [libc.malloc({size} + 16) for _ in range(4000)]
@@ -38,7 +38,7 @@ def test_a_small_allocation_shows_with_the_deeper_cache_of_newer_glibc():
     output = run_code(
         """
         import ctypes
-        from cyclecheck._memory import native
+        from cyclecheck._probe.allocators import native
         libc = ctypes.CDLL(None)
         libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
         for chunk in [libc.malloc(200) for _ in range(16)]:

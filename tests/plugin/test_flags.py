@@ -49,7 +49,7 @@ def test_pytest_does_not_compile_our_modules_anew(suite):
         test_a="""
         import sys
         def test_loader():
-            loader = sys.modules["cyclecheck._collector.observer"].__spec__.loader
+            loader = sys.modules["cyclecheck._probe.collector.observer"].__spec__.loader
             assert type(loader).__name__ == "SourceFileLoader"
         """
     )

@@ -1,7 +1,7 @@
 import os
 
 from cyclecheck import __version__
-from cyclecheck._runtime.reader import IS_NATIVE
+from cyclecheck._probe.primitives import IS_NATIVE
 from tests.support import ON_THE_TWIN, python
 
 

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from cyclecheck._collector.reach import OLD_NEIGHBOURS
-from cyclecheck._runtime import twin
-from cyclecheck._runtime.reader import reader
+from cyclecheck._probe.collector.reach import OLD_NEIGHBOURS
+from cyclecheck._probe import twin
+from cyclecheck._probe.primitives import reader
 from tests.support import FREE_THREADED, UNTRACED, needs_c_reader, run_code
 
 pytestmark = [needs_c_reader, pytest.mark.cyclecheck_skip]
@@ -103,7 +103,7 @@ def test_out_of_memory_is_a_memory_error():
     output = run_code(
         """
         import gc, resource, psutil, cyclecheck
-        from cyclecheck._runtime.reader import reader
+        from cyclecheck._probe.primitives import reader
         cyclecheck.find_cycles(lambda: None)
         heap = [[] for _ in range(1_000_000)]
 

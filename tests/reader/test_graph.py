@@ -6,9 +6,9 @@ from itertools import accumulate, chain
 
 import pytest
 
-from cyclecheck._graph.heap import view
-from cyclecheck._runtime import twin
-from cyclecheck._runtime.reader import reader
+from cyclecheck._heap.graph import view
+from cyclecheck._probe import twin
+from cyclecheck._probe.primitives import reader
 
 KINDS = 5
 

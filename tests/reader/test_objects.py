@@ -5,8 +5,8 @@ import types
 
 import pytest
 
-from cyclecheck._runtime import twin
-from cyclecheck._runtime.reader import reader
+from cyclecheck._probe import twin
+from cyclecheck._probe.primitives import reader
 from tests.support import needs_c_reader
 
 pytestmark = needs_c_reader

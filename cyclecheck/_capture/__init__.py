@@ -1,1 +1,0 @@
-"""From live objects to inert data. It knows nothing of the hook."""

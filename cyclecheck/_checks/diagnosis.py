@@ -1,0 +1,108 @@
+"""Once a loop is known to grow, find the holder, the types and the line."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from cyclecheck._probe.heap import collect_fully
+from cyclecheck._leaks.series import Series, take_reading
+from cyclecheck._probe.tracing import traced_lines, tracing
+from cyclecheck._leaks import hints as leak_hints
+from cyclecheck._leaks.device_growth import device_finding
+from cyclecheck._leaks.results import leak_result, types_text, unheld
+from cyclecheck._leaks.explain import as_growth
+from cyclecheck._model.rules import Rules
+from cyclecheck._checks.options import Common
+from cyclecheck._checks.run import Run
+from cyclecheck._model.findings import Result
+from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.text import counted, size
+
+_MOST_CALLS = 1000  # these three are for each of two rounds
+_MOST_BYTES = 10_000_000
+_MOST_SECONDS = 0.5
+_LEAST_CALLS = 2
+
+
+def diagnose(
+    f: Callable[[], object],
+    run: Run,
+    common: Common,
+    calls: Sequence[int],
+    growth: Sequence[int],
+    busy: float,
+    seconds: float,
+    on_devices: Counter[str],
+) -> Result:
+    """`growth` is the total after each number of `calls`, which took `busy` seconds in all.
+
+    `on_devices` is how much each device grew in them. The further calls that this makes take at
+    most about `seconds`.
+    """
+    rules = replace(common, strict=True).rules(run.origin)
+    rate, each = max(growth[-1] / calls[-1], 0), max(busy / calls[-1], 1e-9)
+    facts = [("Rate", f"{size(rate)} a call")]
+    filling = [(name, n) for name, n in on_devices.most_common() if n >= growth[-1] / 20]
+    if filling:
+        facts.append(("Bytes", ", ".join(f"{size(n)} on {name}" for name, n in filling)))
+    if 2 * each > seconds:
+        facts.append(("Holder", "not looked for: two more calls would pass the time cap."))
+        finding = unheld("process", rules, held=growth[-1])
+        return Result((as_growth(finding, growth, "bytes", calls, facts),))
+    affordable = min(_MOST_CALLS, _MOST_BYTES / max(rate, 1), _MOST_SECONDS / each, calls[-1])
+    extra, groups, lines = _more_calls(f, run, rules, int(max(affordable, _LEAST_CALLS)), seconds)
+    most = max((group.bytes for group in groups), default=0)
+    groups = [
+        group
+        for group in groups
+        if group.bytes >= most / 20
+        and (group.count >= extra / 100 or group.bytes >= rate * extra / 20)
+    ]
+    result = leak_result(groups, rules, growth=True)
+    in_python = sum(lines.values()) >= 0.2 * rate
+    if gained := sum((group.gained for group in groups), Counter[str]()):
+        facts.append(("Types", f"{types_text(gained)} in {counted(extra, 'more call')}"))
+    if lines and (groups or in_python):
+        line = max(lines, key=lines.__getitem__)
+        facts.append(("Line", f"{line} keeps {size(lines[line])} a call"))
+    findings = list(result.findings)
+    if not in_python and sum(finding.bytes for finding in findings) < 0.2 * rate * extra:
+        device = filling[0][0] if filling and filling[0][1] >= growth[-1] / 2 else ""
+        if findings:
+            what = f"memory on {device} that no tensor owns" if device else "native memory"
+            facts.append(("Native", f"most of the growth is {what}, which these may hold."))
+        elif device:
+            findings = [device_finding(device, rules)]
+        else:
+            findings = [unheld("native heap", rules, fix=leak_hints.NATIVE)]
+    findings = findings or [unheld("Python heap", rules, fix=leak_hints.BLOCKS)]
+    findings[0] = replace(
+        as_growth(findings[0], growth, "bytes", calls, facts),
+        bytes=max(growth[-1], findings[0].bytes),
+    )
+    return replace(result, findings=tuple(findings))
+
+
+def _more_calls(
+    f: Callable[[], object], run: Run, rules: Rules, calls: int, seconds: float
+) -> tuple[int, list[Survivors], dict[str, float]]:
+    """Run two rounds. Return the calls made, what grew, and the bytes a call by allocating line."""
+    series = Series(rules)
+    take_reading(series, run.caller_state())
+    with tracing():
+        # Tracing can slow the calls many times over, so the clock decides how long a round is.
+        deadline, done = time.monotonic() + min(seconds / 2, 2 * _MOST_SECONDS), 1
+        f()
+        before = traced_lines()  # after a call, since a block that is resized shows up whole
+        while done < calls and time.monotonic() < deadline:
+            f()
+            done += 1
+        collect_fully()
+        after = traced_lines()
+    take_reading(series, run.caller_state(), name=False)
+    for _ in range(done):
+        f()
+    take_reading(series, run.caller_state())
+    grown = {line: (held - before.get(line, 0)) / max(done - 1, 1) for line, held in after.items()}
+    return 2 * done, series.growing(), {line: each for line, each in grown.items() if each > 0}

@@ -1,0 +1,159 @@
+"""One run of a check over one function or block, and its verdict."""
+
+import contextlib
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Container, Generator, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import CodeType, FrameType, FunctionType, MethodType
+from typing import Any
+
+from cyclecheck._probe import adapters as _frameworks
+from cyclecheck._probe.roots import CallerState
+from cyclecheck._checks.options import Common, OutputDir
+from cyclecheck._model.findings import Result, doubt_notes
+from cyclecheck._model.shapes import Origin
+from cyclecheck._render import folder, text
+from cyclecheck._report import LeakError, Report
+from cyclecheck._probe.frames import is_ours
+from cyclecheck._probe.introspect import (
+    class_module,
+    class_name,
+    function_module,
+    is_a,
+    module_name,
+)
+
+
+@dataclass(slots=True)
+class Run:
+    origin: Origin
+    function: object = None
+    args: tuple[object, ...] = ()
+    kwargs: Mapping[str, object] = field(default_factory=dict)
+    frame: FrameType | None = None  # of a `with` block
+    shares_threads: bool = False  # checks in other threads are expected meanwhile
+    returned: list[object] = field(default_factory=list)  # the last call's result, if it is kept
+    young: Container[int] = ()  # ids of the objects that the code made, where they are known
+    result: Result = field(default_factory=Result)
+    failed: bool = False
+    doubts: list[str] = field(default_factory=list)
+    can_await: bool = False  # an event loop runs on while the check waits
+    pause: float | None = None  # set while the script yields to wait, and not to run the code
+
+    def wait(self, seconds: float) -> "Script":
+        self.pause = seconds
+        yield
+        self.pause = None
+
+    def caller_state(self) -> CallerState:
+        function = innermost(self.function)
+        if function is None:
+            return CallerState(frame=self.frame, released=self.returned, new=self.young)
+        args = self.args
+        if type(self.function) is MethodType:
+            args = (self.function.__self__, *args)
+        names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        arguments = {**dict(zip(names, args, strict=False)), **self.kwargs}
+        return CallerState(function, arguments, released=self.returned, new=self.young)
+
+
+#: A check's steps. It yields each time the code is to run, so that one script serves plain
+#: functions, coroutines and `with` blocks. It is closed if the code raises.
+Script = Generator[None, None, None]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    name: str  # of its public function
+    script: Callable[[Run], Script]
+    options: Common
+    repeats: str = ""  # the option that makes it run the code more than once
+
+
+def innermost(function: object) -> FunctionType | None:
+    """Return the Python function behind decorators, methods and partials."""
+    found = None
+    for _ in range(50):
+        if type(function) is FunctionType:
+            found, function = function, function.__dict__.get("__wrapped__")
+        elif type(function) is MethodType:
+            function = function.__func__
+        elif type(function) is functools.partial:
+            function = function.func
+        else:
+            break
+    return found
+
+
+def origin_of(function: object) -> Origin:
+    if inner := innermost(function):
+        return _origin(inner.__code__, function_module(inner))
+    cls: Any = function if is_a(function, type) else type(function)
+    return Origin(class_module(cls), f"{class_name(cls)}.__call__")
+
+
+def origin_of_frame(frame: FrameType) -> Origin:
+    return _origin(frame.f_code, module_name(frame.f_globals))
+
+
+def _origin(code: CodeType, module: str) -> Origin:
+    constants = list(code.co_consts)
+    for constant in constants:
+        if type(constant) is CodeType and constant.co_name.startswith("<"):
+            constants += constant.co_consts
+    names = frozenset(constant for constant in constants if type(constant) is str)
+    return Origin(module, code.co_qualname, names, code)
+
+
+def caller() -> FrameType:
+    """Return the nearest frame that is not ours, nor contextlib's on our behalf."""
+    frame = sys._getframe(1)
+    while frame.f_back and (is_ours(frame) or frame.f_globals is vars(contextlib)):
+        frame = frame.f_back
+    return frame
+
+
+@contextlib.contextmanager
+def isolation(wanted: bool) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for adapter in _frameworks.active() if wanted else ():
+            stack.enter_context(adapter.isolated())
+        yield
+
+
+def warn(message: str) -> None:
+    """Warn at the user's line."""
+    level, frame, target = 1, sys._getframe(), caller()
+    while frame is not target and frame.f_back:
+        level, frame = level + 1, frame.f_back
+    del frame, target
+    warnings.warn(f"cyclecheck: {message}", RuntimeWarning, stacklevel=level)
+
+
+def outcome(run: Run) -> Result:
+    """Return a run's result. One that found nothing, but could not see, also warns."""
+    if not run.doubts:
+        return run.result
+    for note in () if run.failed else doubt_notes(run.doubts):
+        warn(note)
+    return replace(run.result, notes=run.result.notes + doubt_notes(run.doubts))
+
+
+def conclude(run: Run, check: Check) -> None:
+    __tracebackhide__ = True
+    result = outcome(run)
+    if run.failed:
+        raise failure(result, check.options.output_dir, run.origin.qualname)
+
+
+def failure(result: Result, output_dir: OutputDir, name: str) -> LeakError:
+    """Return the error for a result, with its charts written."""
+    charts = None
+    if output_dir is not False:
+        drawn = [finding for finding in text.shown(result) if finding._detail.nodes]
+        names = {finding.fingerprint: name.rpartition(".<locals>.")[2] for finding in drawn}
+        charts = folder.write_charts(drawn, Path(output_dir or folder.default_folder()), names)
+    return LeakError(text.render(result, charts), Report(result))

@@ -1,0 +1,1 @@
+"""From garbage to tangles, cuts, hints and fingerprints."""

@@ -1,0 +1,252 @@
+"""The edit that would cut a reference: its line, whose code that is, and its fingerprints.
+
+These fingerprints are scheme 2. Baselines store them, so a change needs a new scheme. They name
+the place to change and nothing of the loop around it, and docs/formats.md says what they survive.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from cyclecheck._cycles.cuts import cut_name
+from cyclecheck._model.fingerprints import digest
+from cyclecheck._source.lines import Lines
+from cyclecheck._source.surroundings import Surroundings, surroundings_of
+from cyclecheck._model.shapes import (
+    Assignment,
+    Link,
+    Node,
+    Origin,
+    Reference,
+    ReferenceKind,
+    package,
+)
+from cyclecheck._model.source import Body, Value, either
+from cyclecheck._source.bytecode import body_of, read
+
+_REMEMBERED = 50_000
+# Comprehensions, which from Python 3.12 have no frame, and the ids in generated names.
+_UNSTABLE = re.compile(r"(\.<locals>)?\.<(list|set|dict)comp>|[0-9a-f]{12,}")
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    name: str  # such as "Job.err", by the class that sets it
+    assignment: Assignment
+    module: str  # whose code it is; empty if nothing tells
+    keys: tuple[str, ...]  # its fingerprint, then its aliases
+    moved_keys: tuple[str, ...] = ()  # what it is known by once its test is renamed or moved
+    from_outside: bool = False  # an attribute that code other than its class sets
+    variable: tuple[Body, str] | None = None
+
+    def site(self) -> str:
+        """Return its line. Most variables are never cut, so only now is their code read."""
+        if self.variable is None:
+            return self.assignment.site
+        body, name = self.variable
+        lines = [body.at(store.line) for store in read(body).variables.get(name, ())]
+        return either(lines) or self.assignment.site
+
+
+def enters_namespace(source: Node, reference: Reference, target: Node) -> bool:
+    """Say whether generated code refers to the namespace in which `exec` ran it."""
+    is_scope = reference.key in (".__globals__", ".<internal>")
+    return source.given is not None and is_scope and target.key == "dict"
+
+
+def is_named_in_code(link: Link) -> bool:
+    """Say whether a link's edit is the same in every loop, and cheap enough to find for each."""
+    return link[1].kind <= ReferenceKind.LOCAL or link[2].role == "class" or enters_namespace(*link)
+
+
+class Edits:
+    """The edits of one check."""
+
+    def __init__(self, origin: Origin, packages: tuple[str, ...]) -> None:
+        self._origin, self._packages = origin, packages
+        self._lines = Lines(origin, self._surroundings())
+        self.owners = self._lines.around.owners
+        self._known: dict[Link, tuple[Edit, bool]] = {}
+        self.particular = 0  # the edits given out that might differ for another checked function
+        #: What tells the checked function from the others of its module.
+        self.checked = origin.qualname, body_of(origin.code, origin.module) if origin.code else None
+
+    @property
+    def surroundings_number(self) -> int:
+        return self._lines.around.number
+
+    def checked_code_stays_out(self, attributes: Iterable[str]) -> bool:
+        return self._lines.stays_out(attributes)
+
+    def _surroundings(self) -> Surroundings:
+        module, qualname = self._origin.module, self._origin.qualname
+        return surroundings_of(module, ".test" in f".{qualname}", self._packages)
+
+    def look_again(self) -> None:
+        """Take in the modules that a long program has imported since its last cycle."""
+        if (surroundings := self._surroundings()) is not self._lines.around:
+            self._lines = Lines(self._origin, surroundings)
+
+    def of(self, link: Link) -> Edit:
+        if (known := self._known.get(link)) is None:
+            if len(self._known) > _REMEMBERED:
+                self._known.clear()
+            edit = self._find(*link)
+            is_general = self._is_general(link, edit)
+            if not edit.assignment.site:
+                edit = replace(edit, assignment=self._lines.last_resort())
+            known = self._known[link] = edit, is_general
+        self.particular += not known[1]
+        return known[0]
+
+    def _is_general(self, link: Link, edit: Edit) -> bool:
+        """Say whether an edit lies in a library, and took no search of what the check calls."""
+        is_library = edit.module and edit.module != self._origin.module and not edit.moved_keys
+        is_sure = edit.variable or (link[1].site and not edit.from_outside)
+        is_exec = enters_namespace(*link) and link[0].given and edit.assignment.function
+        return bool(is_library and (is_sure or is_exec))
+
+    def _find(self, source: Node, reference: Reference, target: Node) -> Edit:
+        if target.role == "class":  # a class that is made once settles every loop through it
+            return self._class(target)
+        if enters_namespace(source, reference, target):
+            return self._namespace(source)
+        if reference.kind in (ReferenceKind.CLOSURE, ReferenceKind.LOCAL):
+            return self._variable(source, reference)
+        if reference.holder:
+            return self._own_attribute(source, reference, target)
+        if reference.kind is ReferenceKind.ATTRIBUTE or (source.module and reference.key != "[*]"):
+            return self._given_attribute(source, reference, target)
+        return self._content(source, reference, target)
+
+    def _own_attribute(self, source: Node, reference: Reference, target: Node) -> Edit:
+        """The class that sets it stands for all its subclasses."""
+        found, name = reference.assignment, reference.key[1:]
+        assert found.holder is not None
+        home, holder = found.holder
+        outside = None
+        if not found.site:
+            outside = self._lines.attribute(source, name, target)
+            if outside is None and (call := self._lines.construction(source, name)):
+                found = Assignment(call.site, home, value=Value.GIVEN)  # the class still sets it
+        elif not self.owners.is_checked(found.module):
+            outside = self._lines.attribute_in_checked_code(source, name, target)
+            outside = outside and outside._replace(site=f"{outside.site} or {found.site}")
+        found = outside or found
+        keys = self._keys((home, holder), reference.key)
+        return Edit(holder + reference.key, found, found.module or home, *keys, bool(outside))
+
+    def _given_attribute(self, source: Node, reference: Reference, target: Node) -> Edit:
+        """The function that sets it stands for all the objects that it is given."""
+        found = None
+        if reference.key[1:].isidentifier():
+            found = self._lines.attribute(source, reference.key[1:], target)
+        found = found or Assignment()
+        places = [_eldest(source), (source.module, source.name)]
+        in_test = self.owners.is_test(found.module)
+        if not in_test and self._lines.is_only_setter(found, reference.key[1:]):
+            places[0] = found.module, found.function
+        keys = [self._keys(place, reference.key) for place in dict.fromkeys(places)]
+        return Edit(
+            cut_name(source, reference),
+            found,
+            found.module or source.module,
+            tuple(key for stable, _ in keys for key in stable),
+            tuple(key for _, moved in keys for key in moved),
+            from_outside=bool(found.module),
+        )
+
+    def _variable(self, source: Node, reference: Reference) -> Edit:
+        """A variable is known by its name and, should that change, by its place among the rest."""
+        noun, name = re.split(r"[ ']", reference.name.removesuffix("']"), maxsplit=1)
+        body = source.body
+        if noun == "closure" or (body and name not in body.variables):
+            body = self._lines.variable_owner(source, name)
+        prefix = "copy of " if noun.startswith(".f_locals") else ""
+        if body is None:
+            function = source.name.rpartition(".<locals>.")[0] or source.name
+            keys = self._keys((source.module, function), f"{prefix}variable {name}")
+            found = _definition(source.body)
+        else:
+            names = [other for other in body.variables if other.isidentifier() or other == name]
+            place = f"{prefix}variable {names.index(name)} of {len(names)}"
+            keys = self._keys((body.module, body.qualname), f"{prefix}variable {name}", place)
+            is_parameter = name in body.variables[: body.parameters]
+            found = _definition(body, Value.PARAMETER if is_parameter else Value.UNKNOWN)
+        variable = (body, name) if body else None
+        return Edit(cut_name(source, reference), found, source.module, *keys, variable=variable)
+
+    def _class(self, cls: Node) -> Edit:
+        """The function that makes a class stands for all the names that it gives them."""
+        found = self._lines.class_statement(cls) or Assignment()
+        place = (found.module, found.function) if found.function else (cls.module, cls.name)
+        module = found.module or cls.module
+        return Edit(f"class {cls.name}", found, module, *self._keys(place, "class"))
+
+    def _namespace(self, generated: Node) -> Edit:
+        given = " ".join(generated.given or ())
+        if "__spec__" in given:  # the namespace of a module that was dropped
+            keys = self._keys((generated.module, ""), "namespace")
+            name = f"globals of module {generated.module}"
+            return Edit(name, _definition(generated.body), generated.module, *keys)
+        found = self._lines.execution(generated) or Assignment()
+        if found.function:
+            keys = self._keys((found.module, found.function), "namespace")
+            return Edit(f"globals of the exec in {found.function}", found, found.module, *keys)
+        keys = self._keys(("", given) if given else self._place(found), "namespace")
+        return Edit("globals of an exec", found, found.module, *keys)
+
+    def _content(self, source: Node, reference: Reference, target: Node) -> Edit:
+        """A container says nothing of who filled it, so it is known by the code that did."""
+        if reference.key == "[*]":
+            found = self._lines.insertion()
+        else:
+            found = self._lines.attribute(source, reference.key[1:], target)
+        found = found or Assignment()
+        place = (source.module, source.name) if source.module else self._place(found)
+        holder = source.key if source.role == "object" else source.role
+        keys = self._keys(place, reference.key if source.module else holder + reference.key)
+        return Edit(cut_name(source, reference), found, source.module or found.module, *keys)
+
+    def _place(self, found: Assignment) -> tuple[str, str]:
+        if found.function:
+            return found.module, found.function
+        return self._origin.module, self._origin.qualname
+
+    def _keys(self, place: tuple[str, str], *whats: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """Return the fingerprints of something in a class or a function, and the moved ones."""
+        module, qualname = (_UNSTABLE.sub("", name) for name in place)
+        moved = []
+        if self.owners.is_test(module):
+            moved.append(qualname)
+            test, _, inner = qualname.partition(".<locals>.")
+            if test == self._origin.qualname:
+                moved.append(f"{self._names_in_test} {inner}")
+        return (
+            tuple(digest("cut", module, qualname, what) for what in whats),
+            tuple(digest("moved cut", scope, what) for scope in moved for what in whats),
+        )
+
+    @cached_property
+    def _names_in_test(self) -> str:
+        """What tells a test from the others whatever it is called: the names that it uses."""
+        names = {name for body in self._lines.checked for name in body.names}
+        return " ".join(sorted(name for name in names if name[:1].isalpha()))
+
+
+def _definition(body: Body | None, value: Value = Value.UNKNOWN) -> Assignment:
+    return (
+        Assignment(body.at(body.line), body.module, body.qualname, value) if body else Assignment()
+    )
+
+
+def _eldest(node: Node) -> tuple[str, str]:
+    """Return the module and name of a node's eldest base class within its own package."""
+    if node.role != "object":
+        return "", node.role
+    kin = [base for base in node.bases if package(base) == package(node.module)]
+    if not kin:
+        return node.module, node.name
+    module = node.module if kin[-1].startswith(node.module + ".") else kin[-1].rpartition(".")[0]
+    return module, kin[-1].removeprefix(module + ".")

@@ -1,0 +1,154 @@
+"""Explain cycles, and add up those that are alike."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from cyclecheck._cycles.edits import Edits
+from cyclecheck._cycles.memo import explain_once
+from cyclecheck._cycles.parts import Explanation, Part
+from cyclecheck._model.rules import FIRST_IMPORT, MOCKS, Rules, mock_by_products
+from cyclecheck._model.findings import Finding, Payload, Result, merge_findings
+from cyclecheck._model.shapes import Route, Shape, package
+
+_NOTABLE = 256  # bytes of payload that are worth a line
+
+
+class Cycle(Protocol):
+    """A shape with what each of its nodes weighs, payload included.
+
+    With `repeats`, it stands for that many further cycles of a shape that was added before. The
+    weights are then their totals, and there are no objects to ask for a payload or a line.
+    """
+
+    repeats: int
+    estimated: bool  # its bytes are
+    shape: Shape
+    bytes: list[int]
+    objects: list[int]
+
+    def payload(self, node: int) -> tuple[Route, int] | None: ...
+    def allocation_site(self, node: int) -> str: ...
+
+
+@dataclass(slots=True)
+class _Total:
+    """The occurrences of one fingerprint."""
+
+    example: Finding  # without totals
+    largest: int  # the bytes of the largest occurrence whose payload was looked at
+    last: Finding  # the part's finding that `example` was last joined with
+    count: int = 0
+    objects: int = 0
+    bytes: int = 0
+    estimated: bool = False
+
+
+class Tally:
+    """Takes cycles one at a time. Its size depends on the fingerprints, not on the cycles."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self._edits: Edits | None = None  # a clean check has no use for them
+        self._totals: dict[str, _Total] = {}
+        self._set_aside: Counter[str] = Counter()
+        self._accepted: set[str] = set()
+
+    def add(self, cycle: Cycle, imported: bool) -> None:
+        if imported and not self._rules.strict:
+            self._set_aside[FIRST_IMPORT] += cycle.repeats or 1
+            return
+        explained = self._explain(cycle.shape, bool(cycle.repeats))
+        for reason in explained.reasons:
+            self._set_aside[reason] += cycle.repeats or 1
+        for piece in explained.pieces:
+            members, sharers = piece.members, len(piece.parts)
+            size = sum(map(cycle.bytes.__getitem__, members)) // sharers
+            objects = -(-sum(map(cycle.objects.__getitem__, members)) // sharers)
+            held = _Held(cycle, members)
+            for part in piece.parts:
+                total = self._total(part, held, size)
+                total.count += cycle.repeats or 1
+                total.estimated |= cycle.estimated
+                total.objects += objects
+                total.bytes += size
+
+    def _explain(self, shape: Shape, is_repeat: bool) -> Explanation:
+        if self._edits is None:
+            self._edits = Edits(self._rules.origin, self._rules.packages)
+        elif not is_repeat:
+            self._edits.look_again()
+        explained = explain_once(shape, self._rules, self._edits)
+        self._accepted |= explained.accepted
+        return explained
+
+    def _total(self, part: Part, held: "_Held", size: int) -> _Total:
+        """Return the total for a part, once its example has learnt from this occurrence."""
+        finding = part.finding
+        total = self._totals.get(finding.fingerprint)
+        if total is None:
+            total = self._totals[finding.fingerprint] = _Total(held.example(part), size, finding)
+        elif size > 1.25 * total.largest and not held.cycle.repeats:
+            (total.example,) = merge_findings([total.example, held.example(part)])
+            total.largest = size
+        elif finding is not total.last and finding != total.last:
+            (total.example,) = merge_findings([total.example, finding])
+        total.last = finding
+        return total
+
+    def result(self, notes: Sequence[str] = ()) -> Result:
+        by_cut, accepted = self._rules.by_cut, frozenset(self._accepted)
+        if not (self._totals or self._set_aside):
+            return Result(notes=tuple(notes), by_cut=by_cut)
+        findings = [
+            replace(
+                total.example,
+                count=total.count,
+                objects=total.objects,
+                bytes=total.bytes,
+                _estimated=total.estimated,
+            )
+            for total in list(self._totals.values())
+        ]
+        set_aside = self._set_aside.copy()
+        for finding in mock_by_products(findings, set_aside):
+            findings.remove(finding)
+            set_aside[MOCKS] += finding.count
+        aside = dict(sorted(set_aside.items()))
+        return Result(merge_findings(findings), aside, tuple(notes), {}, by_cut, accepted)
+
+
+class _Held:
+    """What only the live objects of one piece can tell. It is asked once for all its parts."""
+
+    __slots__ = ("_members", "_payload", "cycle")
+
+    def __init__(self, cycle: Cycle, members: Sequence[int]) -> None:
+        self.cycle, self._members = cycle, members
+        self._payload: tuple[int, tuple[Route, int] | None] | None = None
+
+    def example(self, part: Part) -> Finding:
+        cycle, detail = self.cycle, part.finding._detail
+        if cycle.repeats:
+            return part.finding
+        if self._payload is None:
+            heaviest = max(self._members, key=cycle.bytes.__getitem__)
+            self._payload = heaviest, cycle.payload(heaviest)
+        heaviest, payload = self._payload
+        if payload is not None and _is_notable(*payload):
+            route, size = payload
+            name = "".join(r.name if r.name[0] in ".[" else f" {r.name}" for r, _ in route.steps)
+            alike = [n for n in part.shown if cycle.shape.nodes[n].key == route.start.key]
+            source = part.shown.get(heaviest, part.shown[alike[0]] if alike else -1)
+            shown = Payload(source, name.strip(), route.end.label, size, route.start.name)
+            detail = replace(detail, payloads=(shown,))
+        if site := cycle.allocation_site(next(iter(part.shown))):
+            detail = replace(detail, facts=(("Made", f"{detail.nodes[0]} at {site}"),))
+        return replace(part.finding, _detail=detail)
+
+
+def _is_notable(route: Route, size: int) -> bool:
+    """A finished frame holds those that called it, ours among them. Only their data is news."""
+    ours = any(package(node.module) == "cyclecheck" for _, node in route.steps)
+    return size >= _NOTABLE and route.end.role != "frame" and not ours

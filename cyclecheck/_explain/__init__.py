@@ -1,1 +1,0 @@
-"""Pure functions from inert shapes to findings."""

@@ -1,1 +1,0 @@
-"""What makes a check a decorator, a `with` block or a coroutine, and its options."""

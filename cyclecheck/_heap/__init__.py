@@ -1,0 +1,1 @@
+"""The Reading, and the algorithms on its graph: paths, dominators, components and places."""

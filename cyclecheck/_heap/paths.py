@@ -1,0 +1,120 @@
+"""The shortest path to each node, from roots that are planted in phases.
+
+A node belongs to the first phase that reaches it, so the roots that explain the most go first.
+"""
+
+import re
+from array import array
+from collections.abc import Collection, Iterable
+
+from cyclecheck._heap.graph import Graph, Ints, view
+from cyclecheck._probe.primitives import primitives
+from cyclecheck._probe.twin.graph import WATCHED
+
+_CLOSED = WATCHED - 1
+
+
+class Tree:
+    def __init__(
+        self, graph: Graph, barriers: bytes, without: Collection[tuple[int, int]] = ()
+    ) -> None:
+        """`barriers` has, for each kind, the first phase that may enter its instances. The
+        references in `without` count as gone."""
+        self.graph = graph
+        self.parents = array("i", [-1]) * len(graph)  # a root is its own parent
+        self.phases = bytearray(len(graph))  # 0 until a node is reached
+        self.order = array("i", [0]) * len(graph)
+        self.size = 0  # of `order`
+        self.roots = array("i")
+        self.sightings: list[tuple[int, int]] = []  # the references to watched nodes
+        self._barriers = barriers
+        self._barred: list[tuple[int, int]] = []
+        self._targets = _without(graph, without) if without else graph.targets
+
+    def close(self, nodes: Iterable[int]) -> None:
+        """Keep the search out of `nodes`, unless they are planted."""
+        self._mark(nodes, _CLOSED)
+
+    def watch(self, nodes: Iterable[int]) -> None:
+        """Close `nodes`, and note each reference to them."""
+        self._mark(nodes, WATCHED)
+
+    def reopen(self, nodes: Iterable[int]) -> None:
+        self._mark([node for node in nodes if not self.reached(node)], 0)
+
+    def _mark(self, nodes: Iterable[int], mark: int) -> None:
+        for node in nodes:
+            self.phases[node] = mark
+
+    def reached(self, node: int) -> bool:
+        return self.parents[node] >= 0
+
+    def plant(self, roots: Iterable[int], phase: int) -> Ints:
+        """Search on from those of `roots` that are new. Return the nodes that this reaches."""
+        begin, parents, phases = self.size, self.parents, self.phases
+        waiting, self._barred = self._barred, []
+        for source, target in [*((root, root) for root in roots), *waiting]:
+            if source != target and self._barriers[self.graph.kinds[target]] > phase:
+                self._barred.append((source, target))
+            elif parents[target] < 0 and (source == target or not phases[target]):
+                parents[target], phases[target], self.order[self.size] = source, phase, target
+                self.size += 1
+                if source == target:
+                    self.roots.append(target)
+        graph = self.graph
+        self.size, (stopped,) = primitives.spread(
+            graph.starts,
+            self._targets,
+            graph.kinds,
+            self._barriers,
+            parents,
+            phases,
+            self.order,
+            begin,
+            self.size,
+            phase,
+        )
+        pairs = view(stopped)
+        for pair in zip(pairs[::2], pairs[1::2], strict=True):
+            (self.sightings if phases[pair[1]] == WATCHED else self._barred).append(pair)
+        return memoryview(self.order)[begin : self.size]
+
+    def barred(self) -> list[int]:
+        """Return the nodes that only a barrier has kept out, and forget who refers to them."""
+        barred, self._barred = self._barred, []
+        return [target for _, target in barred]
+
+    def unreached(self, sizes: Ints) -> int:
+        """Return the size of the nodes that no root has reached."""
+        return sum(sizes[found.start()] for found in re.finditer(b"\0", self.phases))
+
+    def chain(self, node: int) -> list[int]:
+        """Return the nodes from a root to `node`."""
+        chain = [node]
+        while 0 <= self.parents[chain[-1]] != chain[-1]:
+            chain.append(self.parents[chain[-1]])
+        return chain[::-1]
+
+
+class Beyond:
+    """The nodes of a tree that no phase before `phase` reaches."""
+
+    def __init__(self, tree: Tree, phase: int) -> None:
+        self._phases, self._phase = tree.phases, phase
+
+    def __contains__(self, node: object) -> bool:
+        return isinstance(node, int) and not 0 < self._phases[node] < self._phase
+
+
+def _without(graph: Graph, references: Collection[tuple[int, int]]) -> Ints:
+    """Return the graph's targets, with each of `references` turned back to its source."""
+    targets = array("i")
+    targets.frombytes(bytes(graph.targets))
+    gone: dict[int, set[int]] = {}
+    for source, target in references:
+        gone.setdefault(source, set()).add(target)
+    for source, ends in gone.items():
+        for edge in range(graph.starts[source], graph.starts[source + 1]):
+            if targets[edge] in ends:
+                targets[edge] = source
+    return targets

@@ -1,0 +1,1 @@
+"""From Readings to holders, growth and hints."""

@@ -1,0 +1,71 @@
+"""From the largest holders to a result. They need no fix, and have none."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from cyclecheck._leaks.results import leak_result
+from cyclecheck._leaks.explain import explain_leak
+from cyclecheck._model.rules import Rules
+from cyclecheck._model.findings import Finding, Result, doubt_notes
+from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.text import size
+
+_SHOWN = 20
+_NOTABLE = 0.1  # of a holder's bytes, or of all
+
+
+@dataclass(slots=True)
+class Holder:
+    survivors: Survivors
+    shared: int  # the bytes that something else holds too
+
+
+@dataclass(slots=True)
+class Largest:
+    holders: list[Holder]
+    total: int
+    garbage: int
+    devices: Mapping[str, int] | None  # if only tensors were counted
+    doubts: list[str] = field(default_factory=list)
+
+
+def holders_result(largest: Largest, rules: Rules) -> Result:
+    shared: Counter[str] = Counter()
+    devices: dict[str, Counter[str]] = {}
+    for holder in largest.holders:
+        mark = explain_leak(holder.survivors, rules.origin).fingerprint
+        shared[mark] += holder.shared
+        devices.setdefault(mark, Counter()).update(holder.survivors.devices)
+    result = leak_result([holder.survivors for holder in largest.holders], rules)
+    findings = tuple(
+        _as_holder(each, shared[each.fingerprint], devices.get(each.fingerprint, {}))
+        for each in result.findings[:_SHOWN]
+    )
+    return replace(
+        result, findings=findings, notes=(*doubt_notes(largest.doubts), *_notes(largest))
+    )
+
+
+def _as_holder(finding: Finding, shared: int, devices: Mapping[str, int]) -> Finding:
+    facts = list(finding._detail.facts)
+    if len(devices) == 1 and not any(heading == "Bytes" for heading, _ in facts):
+        facts.append(("Bytes", f"{size(finding.bytes)} on {next(iter(devices))}"))
+    if shared > _NOTABLE * finding.bytes:
+        facts.append(("Shared", f"{size(shared)} of it has another holder too, and would stay"))
+    detail = replace(finding._detail, facts=tuple(facts), fix="")
+    return replace(finding, _detail=detail, _holder=True)
+
+
+def _notes(largest: Largest) -> list[str]:
+    notes = [f"These are holders, not leaks. All objects together take {size(largest.total)}."]
+    if largest.devices is not None:
+        parts = [f"{size(n)} on {name}" for name, n in Counter(largest.devices).most_common() if n]
+        notes = [f"These are holders, not leaks. All tensors together take {', '.join(parts)}."]
+        notes = notes if parts else ["Nothing holds a tensor."]
+    if largest.garbage > (_NOTABLE * largest.total if largest.devices is None else 0):
+        notes.append(
+            f"Another {size(largest.garbage)} is held by cycles that wait for the collector. "
+            "find_cycles() and `cyclecheck run` name them."
+        )
+    return notes

@@ -1,0 +1,154 @@
+"""From holders to the result of a leak check: one finding for each thing to change."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+
+from cyclecheck._model.fingerprints import digest, fingerprint
+from cyclecheck._leaks.cuts import holder_step
+from cyclecheck._leaks.explain import explain_leak
+from cyclecheck._resources.explain import names_to_ignore
+from cyclecheck._model.rules import OTHER_PACKAGES, Rules
+from cyclecheck._model.findings import Detail, Finding, Result, merge_findings, without_small
+from cyclecheck._model.shapes import package
+from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.text import counted, size
+
+SMALL_WHEN_FULL = 10_000_000  # bytes
+_MANY = 4  # siblings that are better told as one
+
+
+def leak_result(
+    groups: Iterable[Survivors],
+    rules: Rules,
+    *,
+    growth: bool = False,
+    others: Iterable[Finding] = (),
+) -> Result:
+    """Join, filter and explain the groups. `others` are findings that have no holder."""
+    aside: Counter[str] = Counter()
+    kept: list[tuple[Survivors, Finding]] = []
+    for group, finding in _by_fingerprint(groups, rules, growth):
+        if reason := _excuse(group, finding, rules):
+            aside[reason] += group.count
+        else:
+            kept.append((group, finding))
+    findings = []
+    for finding in (*_join_siblings(kept, rules, growth), *others):
+        if reason := rules.ignoring(finding.fingerprint, *finding._former, *finding.cuts):
+            aside[reason] += finding.count
+        else:
+            findings.append(finding)
+    result = Result(merge_findings(findings), dict(sorted(aside.items())))
+    return without_small(result, rules.min_bytes)
+
+
+def _by_fingerprint(
+    groups: Iterable[Survivors], rules: Rules, growth: bool
+) -> list[tuple[Survivors, Finding]]:
+    alike: dict[object, list[Survivors]] = {}
+    for group in sorted(groups, key=lambda group: (-len(group.members), -group.bytes)):
+        finding = explain_leak(group, rules.origin)
+        end = group.route.end
+        key = (finding.fingerprint, group.set_aside, rules.ignoring(end.name, *end.bases))
+        alike.setdefault(key, []).append(group)
+    joined = [_add_up(each) for each in alike.values()]
+    return [(group, explain_leak(group, rules.origin, growth)) for group in joined]
+
+
+def _add_up(groups: Sequence[Survivors], apart: bool = False) -> Survivors:
+    """Unless they are `apart`, the parts of one growing holder have gained the same entries."""
+    counts = [group.count for group in groups]
+    series = zip_longest(*(group.series for group in groups), fillvalue=0)
+    return replace(
+        groups[0],
+        count=max(counts) if groups[0].how and not apart else sum(counts),
+        objects=sum(group.objects for group in groups),
+        bytes=sum(group.bytes for group in groups),
+        tensors=sum((group.tensors for group in groups), Counter()),
+        devices=sum((group.devices for group in groups), Counter()),
+        operations=max(group.operations for group in groups),
+        gained=sum((group.gained for group in groups), Counter()),
+        series=tuple(map(sum, series)),
+        way_back=next((group.way_back for group in groups if group.way_back), None),
+    )
+
+
+def _excuse(group: Survivors, finding: Finding, rules: Rules) -> str | None:
+    end = group.route.end
+    if group.set_aside:
+        return group.set_aside
+    names = names_to_ignore(group.resource) if group.resource else []
+    if reason := rules.ignoring(*finding._former, finding.owner, end.name, *end.bases, *names):
+        return reason
+    if not rules.concerns(
+        [*names, group.route.start.module, *(n.module for _, n in group.route.steps)]
+    ):
+        return OTHER_PACKAGES
+    if group.bound and group.when_full < SMALL_WHEN_FULL and not rules.strict:
+        holder = finding.cuts[0] if finding.cuts else "a cache"
+        return f"{holder}, which stops at {group.bound:,} entries and about {size(group.when_full)}"
+    return None
+
+
+def _join_siblings(
+    pairs: list[tuple[Survivors, Finding]], rules: Rules, growth: bool
+) -> list[Finding]:
+    """Many keys of one dictionary, or one attribute of many related classes, are one edit."""
+    families: dict[object, list[tuple[Survivors, Finding]]] = {}
+    for group, finding in pairs:
+        family: object = finding.fingerprint
+        if not (group.hidden or group.resource) and (steps := holder_step(group)):
+            source, name, _ = group.route.hops()[steps[0]]
+            kin = source.bases[-2:] if len(source.bases) > 2 or source.role == "class" else ()
+            family = (name.key, name.site or (source.role, kin) if kin else source.key)
+        families.setdefault(family, []).append((group, finding))
+    findings = []
+    for members in families.values():
+        if len(members) < _MANY:
+            findings += [finding for _, finding in members]
+            continue
+        members.sort(key=lambda pair: (len(pair[1].cuts[0]), pair[1].cuts) if pair[1].cuts else ())
+        group = _add_up([group for group, _ in members], apart=True)
+        finding = explain_leak(replace(group, keys=0), rules.origin, growth)
+        also = ("Also", f"{counted(len(members) - 1, 'more holder')} of the same kind")
+        detail = replace(finding._detail, facts=(also, *finding._detail.facts))
+        former = {mark for _, each in members for mark in (each.fingerprint, *each._former)}
+        former.discard(finding.fingerprint)
+        findings.append(replace(finding, _detail=detail, _former=tuple(sorted(former))))
+    return findings
+
+
+def unheld(
+    subject: str,
+    rules: Rules,
+    objects: int = 0,
+    held: int = 0,
+    facts: Sequence[tuple[str, str]] = (),
+    fix: str = "",
+) -> Finding:
+    """Return a finding of growth for which there is no path. The checked code tells it apart."""
+    origin = rules.origin
+    former = fingerprint("growth", [], f"{subject} {origin.module}")
+    return Finding(
+        kind="growth",
+        fingerprint=digest(former, origin.qualname),
+        owner=package(origin.module),
+        count=objects or 1,
+        objects=objects,
+        bytes=held,
+        cuts=(),
+        _detail=Detail(facts=tuple(facts), fix=fix),
+        _former=(former,),
+    )
+
+
+def types_text(growth: Mapping[str, int], limit: int = 6) -> str:
+    ranked = sorted(growth.items(), key=lambda pair: (-pair[1], pair[0]))
+    more = f", and {counted(len(ranked) - limit, 'more type')}" if len(ranked) > limit else ""
+    return ", ".join(f"{name} +{count:,}" for name, count in ranked[:limit]) + more
+
+
+def with_notes(result: Result, *notes: str) -> Result:
+    return replace(result, notes=(*result.notes, *notes))

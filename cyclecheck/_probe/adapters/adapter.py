@@ -1,0 +1,200 @@
+"""What the rest of the package needs from a tensor framework."""
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from cyclecheck._model.shapes import Link, Node, Reference, Route
+from cyclecheck._model.survivors import Survivors
+from cyclecheck._probe.introspect import class_module, instance_dict, mro, namespace
+
+#: What identifies a piece of memory, its bytes, and its device.
+StorageInfo = tuple[object, int, str]
+
+
+class Noise(NamedTuple):
+    """References of a framework's own that do not count as holders."""
+
+    reason: str  # completes "2 from ..."
+    removes: Callable[[Node, Reference, Node], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorInfo:
+    shape: str = "?"
+    dtype: str = "?"
+    device: str = "?"
+    storages: tuple[tuple[object, int], ...] = ()  # (what identifies it, bytes)
+
+    def __str__(self) -> str:
+        return f"shape {self.shape}, {self.dtype}, on {self.device}"
+
+    def new_bytes(self, seen: set[object]) -> int:
+        """Return the size of the storages that are not yet in `seen`, and add them to it."""
+        total = sum(size for key, size in dict(self.storages).items() if key not in seen)
+        seen.update(key for key, _ in self.storages)
+        return total
+
+
+def shape_text(dimensions: Iterable[object]) -> str:
+    return str(tuple(d if type(d) is int else None for d in dimensions))
+
+
+class Adapter:
+    """One framework. It is used only once the user has imported that framework."""
+
+    name: ClassVar[str]  # of the framework, and of its top-level module
+    ready: ClassVar[str]  # an attribute that the module has once it is fully imported
+    tracked: ClassVar[bool] = True  # the collector knows its tensors
+    weighs_itself: ClassVar[bool] = False  # a tensor's __sizeof__ includes its memory
+    noise: ClassVar[tuple[Noise, ...]] = ()
+    packages: ClassVar[tuple[str, ...]] = ()  # other packages whose classes belong to it
+
+    @property
+    def module(self) -> Any:
+        return sys.modules[self.name]
+
+    def is_imported(self) -> bool:
+        module = sys.modules.get(self.name)
+        return module is not None and self.ready in instance_dict(module)
+
+    def tensor_types(self) -> tuple[type, ...]:
+        raise NotImplementedError
+
+    def read(self, tensor: Any) -> TensorInfo:
+        raise NotImplementedError
+
+    def describe(self, tensor: Any) -> TensorInfo:
+        try:
+            return self.read(tensor)
+        except Exception:  # half-built, or of a kind that the framework itself cannot describe
+            return TensorInfo()
+
+    def storages(self, tensor: Any) -> tuple[StorageInfo, ...]:
+        """Return the memory behind a tensor, and leave no object behind but its `leftovers`."""
+        info = self.describe(tensor)
+        return tuple((key, size, info.device) for key, size in info.storages)
+
+    def leftovers(self, tensor: Any) -> list[object]:
+        """Return the objects that `storages` attached to a tensor. They are not the program's."""
+        return []
+
+    def owns_memory(self, tensor: Any) -> bool:
+        """Say, if the framework `weighs_itself`, whether this tensor's size includes memory."""
+        return False
+
+    def mark(self, tensor: Any) -> object | None:
+        """Return what tells a tensor from a later one with its id, if a reference would harm."""
+        return None
+
+    def has_mark(self, tensor: Any, mark: Any) -> bool:
+        return False
+
+    def operations(self, tensors: Iterable[Any]) -> set[int]:
+        """Return a lasting number for each operation in the graphs that `tensors` keep."""
+        return set()
+
+    def knows(self, cls: type) -> bool:
+        """Say whether `unreported_references` applies to instances of `cls`."""
+        return not set(map(id, self.tensor_types())).isdisjoint(map(id, mro(cls)))
+
+    def unreported_references(self, obj: Any) -> list[tuple[str, object]]:
+        """Return, with their names, references that `obj` keeps from the collector."""
+        return []
+
+    def is_opaque(self, obj: object) -> bool:
+        """Say whether `obj`, which the adapter knows, is of a kind that can hide a loop."""
+        return False
+
+    def is_no_noise(self, route: Route) -> bool:
+        """Say whether a route counts, though it takes one of the references in `noise`."""
+        return False
+
+    def cannot_judge(self, survivors: Survivors) -> str:
+        """Return, with a warning, why this release gives no way to judge a hidden holder."""
+        return ""
+
+    def leak_hint(self, survivors: Survivors) -> str:
+        """Return the fix, if this is one of the framework's well-known leaks."""
+        return ""
+
+    def cycle_hint(self, loop: Sequence[Link]) -> str:
+        """Return the fix for a loop that starts with its cut, if it is a well-known one."""
+        return ""
+
+    def clear_caches(self) -> None:
+        """Drop the tensors that the framework cached by itself, if that harms nothing."""
+
+    def isolated(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def owns_device(self, device: object) -> bool:
+        """Say whether `device` is one of the framework's device objects."""
+        return False
+
+    def allocated(self) -> dict[str, int]:
+        """Return the bytes in use on each device that has been started, named as `read` does."""
+        return {}
+
+    def memory_info(self, device: Any) -> tuple[int, int | None]:
+        """Return the current bytes of a device's allocator, and the peak if it keeps one."""
+        raise no_statistics(device, f"{self.name} has no device allocator")
+
+    def reset_peak(self, device: Any) -> None:
+        self.memory_info(device)
+        raise ValueError(f"{self.name} has no way to reset the peak of {device}")
+
+    def attribute(self, obj: object, name: str) -> Any:
+        """Read an attribute as the framework's class defines it, whatever a subclass does."""
+        for base in mro(type(obj)):
+            package = class_module(base).partition(".")[0]
+            if package in (self.name, *self.packages) and name in namespace(base):
+                return namespace(base)[name].__get__(obj, type(obj))
+        return instance_dict(obj)[name]
+
+    def missing(self, api: str, consequence: str) -> None:
+        """Say that a private API is gone."""
+        message = f"cyclecheck: this version of {self.name} has no {api}, so {consequence}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def passes(route: Route, *classes: str) -> bool:
+    """Say whether a route has an instance of one of `classes`, given by their bare names."""
+    nodes = (route.start, *(node for _, node in route.steps))
+    return any(base.rpartition(".")[2] in classes for node in nodes for base in node.bases)
+
+
+def kept_error_hint(route: Route, *errors: str) -> str:
+    """Return the fix if a route leads through the traceback of one of a device's `errors`."""
+    if passes(route, *errors) and any(name.key == ".__traceback__" for name, _ in route.steps):
+        return (
+            "the error's traceback holds the frames of the failed step, with all their tensors, so "
+            "a retry has less memory. Keep str(error) or error.with_traceback(None), and retry "
+            "outside the `except` block."
+        )
+    return ""
+
+
+def optimizer_hint(route: Route, optimizer: str, *attributes: str) -> str:
+    """Return the fix if a route leaves an instance of `optimizer` by one of its `attributes`."""
+    for source, name, _ in route.hops():
+        if name.key in attributes and passes(Route(source, ()), optimizer):
+            return (
+                "an optimizer holds the weights that it was given, and its own state for them, "
+                "also once the model is deleted. Delete the optimizer too, and its scheduler."
+            )
+    return ""
+
+
+def no_statistics(device: object, reason: str) -> ValueError:
+    return ValueError(
+        f"Allocator stats not available for device '{device}': {reason}. "
+        'Use "host" for the memory of this process.'
+    )
+
+
+def no_device(device: object, reason: str) -> ValueError:
+    return ValueError(f"No matching devices found for '{device}': {reason}.")

@@ -1,0 +1,225 @@
+"""TensorFlow and Keras. Every private API that we use of theirs is in this file."""
+
+import contextlib
+import functools
+import inspect
+import math
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from cyclecheck._probe.adapters.adapter import (
+    Adapter,
+    StorageInfo,
+    TensorInfo,
+    kept_error_hint,
+    no_statistics,
+    optimizer_hint,
+    passes,
+    shape_text,
+)
+from cyclecheck._model.shapes import FRESH_GRAPH, Route, within
+from cyclecheck._model.survivors import Survivors
+from cyclecheck._probe.introspect import class_name, instance_dict, is_a
+
+
+@functools.cache
+def _graph_class(base: type) -> Any:
+    """Return a subclass by whose name the rules know our graph from the test's own."""
+    return type(FRESH_GRAPH, (base,), {"__module__": base.__module__})
+
+
+class TensorFlow(Adapter):
+    name = "tensorflow"
+    ready = "Variable"
+    packages = ("keras",)
+
+    def _keras_variables(self) -> tuple[type, ...]:
+        keras = sys.modules.get("keras")
+        variable = None if keras is None else instance_dict(keras).get("Variable")
+        return () if variable is None else (variable,)
+
+    def tensor_types(self) -> tuple[type, ...]:
+        return (self.module.Tensor, self.module.Variable, *self._keras_variables())
+
+    def _shape(self, tensor: Any) -> Any:
+        """An eager tensor's `shape` would cache a new TensorShape on it: growth of our making."""
+        is_eager = class_name(type(tensor)) == "EagerTensor"
+        return tensor._shape_tuple() if is_eager else self.attribute(tensor, "shape")
+
+    def read(self, tensor: Any) -> TensorInfo:
+        tf = self.module
+        shape, dtype = self._shape(tensor), self.attribute(tensor, "dtype")
+        if is_a(tensor, self._keras_variables()):  # the variable inside it has the storage
+            inner = instance_dict(tensor).get("_value")
+            device = self.read(inner).device if is_a(inner, tf.Variable) else "?"
+            return TensorInfo(shape_text(shape), str(dtype), device)
+        text = "unknown" if type(shape) is not tuple and shape.rank is None else shape_text(shape)
+        handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
+        if class_name(type(handle)) != "EagerTensor":
+            return TensorInfo(text, dtype.name, "no device (in a graph)")
+        held = tuple((key, size) for key, size, _ in self.storages(tensor))
+        return TensorInfo(text, dtype.name, handle.device.rpartition("device:")[2], held)
+
+    def storages(self, tensor: Any) -> tuple[StorageInfo, ...]:
+        tf = self.module
+        handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
+        if class_name(type(handle)) != "EagerTensor":
+            return ()
+        try:
+            dtype = self.attribute(tensor, "dtype")
+            size = math.prod(self._shape(tensor)) * dtype.size
+        except Exception:  # half-built, or its shape is not known
+            return ()
+        if dtype in (tf.resource, tf.variant, tf.string):
+            return ()
+        key = id(handle)
+        if handle is tensor and "CPU" in tensor.backing_device:
+            with contextlib.suppress(BufferError, ValueError, TypeError):  # no copy is made
+                key = sys.modules["numpy"].frombuffer(memoryview(tensor), "u1").ctypes.data
+        return ((key, size, handle.device.rpartition("device:")[2]),)
+
+    def is_recording(self, tape: object) -> bool:
+        """Say whether a gradient tape still holds, unseen, what it recorded."""
+        return instance_dict(tape).get("_tape") is not None
+
+    def leak_hint(self, survivors: Survivors) -> str:
+        route = survivors.route
+        if survivors.hidden:
+            tape = "delete the GradientTape when you are done with it, or record less with it."
+            return tape if survivors.keeper else ""
+        # If the function itself is new, then its holder is the leak, and not its traces.
+        held = Route(route.start, route.steps[: survivors.held_steps])
+        if passes(held, "FunctionCache"):
+            return (
+                "a tf.function keeps a graph for each trace, and traces again for each new Python "
+                "value or shape. Pass tensors, or give it an input_signature. If this was its "
+                "first trace, warm up."
+            )
+        return kept_error_hint(route, "ResourceExhaustedError") or optimizer_hint(
+            route, "BaseOptimizer", "._trainable_variables"
+        )
+
+    def loses_references_to(self, survivors: Survivors) -> bool:
+        """It takes a reference to its class, and to a capsule, with each eager tensor."""
+        return within(survivors.route.end.module, self.name, *self.packages)
+
+    def show_signature(self, wrapper: Any) -> None:
+        """`combinations.generate` reads a test's arguments without following `__wrapped__`."""
+        if self.is_imported():
+            with contextlib.suppress(ValueError, TypeError, NameError):  # it has none to show
+                wrapper.__signature__ = inspect.signature(wrapper)
+
+    def _context(self) -> Any:
+        """Return the eager context, or None if TensorFlow has not made one yet."""
+        module = sys.modules.get("tensorflow.python.eager.context")
+        return getattr(module, "context_safe", lambda: module)()
+
+    def clear_caches(self) -> None:
+        context = self._context()
+        if hasattr(context, "_clear_caches"):
+            context._clear_caches()
+        elif context is not None:
+            self.missing("Context._clear_caches", "tensors that it caches may show up as leaks")
+
+    def eager_mode(self) -> contextlib.AbstractContextManager[object]:
+        return self._eager_mode() or contextlib.nullcontext()
+
+    def _eager_mode(self) -> contextlib.AbstractContextManager[object] | None:
+        try:
+            return self.module.__internal__.eager_context.eager_mode()  # type: ignore[no-any-return]
+        except AttributeError:
+            api = "tf.__internal__.eager_context.eager_mode"
+            self.missing(api, "tests are not made eager, and eager ones get no fresh graph")
+            return None
+
+    @contextlib.contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Run in a fresh graph, so that what is added to its collections goes away with it."""
+        tf = self.module
+        mode = self._eager_mode() if tf.executing_eagerly() else contextlib.nullcontext()
+        if mode is None:
+            yield
+            return
+        graph, outer = _graph_class(tf.Graph)(), tf.compat.v1.get_default_graph()
+        if hasattr(outer, "_graph_key"):
+            graph._graph_key = outer._graph_key
+        else:
+            self.missing("Graph._graph_key", "optimizers made outside the test may not work in it")
+        if outer.seed is not None:
+            graph.seed = outer.seed
+        with self._as_default(graph), mode:
+            yield
+
+    @contextlib.contextmanager
+    def _as_default(self, graph: Any) -> Iterator[None]:
+        """Take the place of the global graph: `clear_session()` refuses to run in a nested one."""
+        ops = sys.modules.get("tensorflow.python.framework.ops")
+        stack: Any = getattr(ops, "_default_graph_stack", None)
+        if not hasattr(stack, "_global_default_graph"):
+            self.missing("ops._default_graph_stack", "clear_session() fails under isolation")
+        elif stack.is_cleared():
+            outer, stack._global_default_graph = stack._global_default_graph, graph
+            try:
+                yield
+            finally:
+                stack._global_default_graph = outer
+            return
+        with graph.as_default():
+            yield
+
+    def registered(self) -> dict[str, int]:
+        """Return the size of each graph collection, and the number of registered functions."""
+        graph = self.module.compat.v1.get_default_graph()
+        sizes = {
+            f"graph collection {key if type(key) is str else class_name(type(key))}": len(
+                graph.get_collection_ref(key)
+            )
+            for key in graph.collections
+        }
+        context = self._context()
+        if hasattr(context, "list_function_names"):
+            sizes["registered functions"] = len(context.list_function_names())
+        elif context is not None:
+            self.missing("Context.list_function_names", "registered functions are not checked")
+        return sizes
+
+    def forget_temporary_folder(self, test: Any) -> None:
+        """Make a `tf.test.TestCase` hand out a new folder, as it would to a new test."""
+        if isinstance(test, self.module.test.TestCase):
+            test._tempdir = None
+
+    def owns_device(self, device: object) -> bool:
+        config = self.module.config
+        return is_a(device, (self.module.DeviceSpec, config.LogicalDevice, config.PhysicalDevice))
+
+    def _call(self, function: str, device: Any) -> Any:
+        if is_a(device, self.module.DeviceSpec):
+            device = device.to_string()
+        name = getattr(device, "name", device).replace("physical_device", "device")
+        try:
+            return getattr(self.module.config.experimental, function)(name)
+        except ValueError as error:
+            if "Allocator stats not available" not in str(error):
+                raise
+        raise no_statistics(name, "TensorFlow keeps none for it")
+
+    def allocated(self) -> dict[str, int]:
+        context, found = self._context(), {}
+        if context is not None and not hasattr(context, "_initialized"):
+            self.missing("Context._initialized", "its devices are not read")
+        if getattr(context, "_initialized", False):
+            for device in self.module.config.list_logical_devices():
+                job, _, name = device.name.rpartition("/device:")
+                with contextlib.suppress(ValueError):  # it keeps no statistics
+                    if not job or job.startswith("/job:localhost/"):
+                        found[name] = self.memory_info(device)[0]
+        return found
+
+    def memory_info(self, device: Any) -> tuple[int, int]:
+        info = self._call("get_memory_info", device)
+        return info["current"], info["peak"]
+
+    def reset_peak(self, device: Any) -> None:
+        self.memory_info(device)
+        self._call("reset_memory_stats", device)

@@ -1,0 +1,80 @@
+"""Treat the variables that a `with` block assigns as let go when the block ends."""
+
+import gc
+from collections.abc import Container, Iterator
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+from cyclecheck._cycles.shape import Cycle, cycles_in
+from cyclecheck._probe.collector.reach import OLD_NEIGHBOURS
+from cyclecheck._probe.frames import is_function_frame, running_locals
+from cyclecheck._probe.primitives import primitives
+
+
+class Block:
+    """`new` has the ids of the objects made in the block, or is None where those are not known."""
+
+    def __init__(self, frame: FrameType) -> None:
+        self.frame = frame
+        self._before = {(id(v), id(type(v))) for v in running_locals(frame).values()}
+
+    def variables(self, new: Container[int] | None) -> dict[str, Any]:
+        """Return the variables that hold something that no variable held before the block."""
+        return {
+            name: value
+            for name, value in running_locals(self.frame).items()
+            if (id(value), id(type(value))) not in self._before
+            # Ids are reused. An old dict, though, looks new once the collector starts tracking it.
+            or (new is not None and id(value) in new and type(value) is not dict)
+        }
+
+    def cycles(self, new: Container[int] | None) -> Iterator[Cycle]:
+        """Yield the cycles that only the block's variables keep alive."""
+        variables = self.variables(new)
+        held = {name: id(value) for name, value in variables.items()}
+        objects = _reached(list(filter(gc.is_tracked, variables.values())), new)
+        del variables
+        if not objects:
+            return
+        primitives.add_neighbours(objects, OLD_NEIGHBOURS)
+        objects[:] = [obj for obj in objects if obj is not self.frame]
+        # Of a variable that a function shares, the frame holds the cell and the cell the value.
+        released = list({**held, **self._cells(objects, held)}.values())
+        garbage = {id(obj): obj for obj in primitives.unreachable(objects, released)}
+        del objects
+        values = {name: garbage[key] for name, key in held.items() if key in garbage}
+        closing = (self.frame, values) if is_function_frame(self.frame) else None
+        yield from cycles_in(list(garbage.values()), closing)
+
+    def _cells(self, objects: list[object], held: dict[str, int]) -> dict[str, int]:
+        """Return the id of the cell of each variable that a function in `objects` closes over."""
+        shared = held.keys() & set(self.frame.f_code.co_cellvars)
+        return {
+            name: id(cell)
+            for obj in objects
+            if type(obj) is FunctionType
+            for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=False)
+            if name in shared and held[name] in map(id, gc.get_referents(cell))
+        }
+
+
+def _reached(start: list[object], new: Container[int] | None) -> list[object]:
+    """Return `start` and the new objects that it reaches."""
+    found = {id(obj): obj for obj in start}
+    frontier = [obj for obj in start if type(obj) is not ModuleType]
+    while frontier:
+        step = {
+            id(obj): obj
+            for obj in gc.get_referents(*frontier)
+            if id(obj) not in found and (_may_be_new(obj) if new is None else id(obj) in new)
+        }
+        found.update(step)
+        frontier = [obj for obj in step.values() if type(obj) is not ModuleType]
+    return list(found.values())
+
+
+def _may_be_new(obj: object) -> bool:
+    """Keep a walk from spreading over the whole program."""
+    if type(obj) is dict and OLD_NEIGHBOURS.module_mark in obj:
+        return False
+    return gc.is_tracked(obj) and not issubclass(type(obj), (type, ModuleType))

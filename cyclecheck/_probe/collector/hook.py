@@ -1,0 +1,245 @@
+"""The one hook into the collector and into imports, shared by all running checks.
+
+The reader's callback sees each collection's garbage before anything frees it. This file installs
+it, tells it what is wanted, and runs the collections with which a check begins and ends.
+"""
+
+import _thread
+import functools
+import gc
+import time
+from _thread import get_ident
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+from cyclecheck._cycles.shape import Cycle, Repeats
+from cyclecheck._probe.collector import import_locks
+from cyclecheck._probe.collector.imports import Import
+from cyclecheck._probe.collector.naming import Age, Naming, is_our_fault
+from cyclecheck._probe.collector.reach import OLD_NEIGHBOURS
+from cyclecheck._probe.forks import on_fork
+from cyclecheck._probe.interpreter import FREE_THREADED, GENERATIONAL, OLDEST, has_other_threads
+from cyclecheck._probe.primitives import primitives
+
+PATIENCE = 5.0  # seconds to wait for a collection that another thread is running
+
+_OPENING_ROUNDS = 3  # finalizers and other threads can make new garbage for ever
+_CLOSING_ROUNDS = 10
+
+_BUSY = "a collection in another thread, or one that is running this code, would not end"
+_ENDLESS = f"finalizers were still making garbage after {_CLOSING_ROUNDS} collections"
+
+
+class Status(NamedTuple):
+    batches: int
+    freezes: int
+    failures: int
+    collecting_thread: int
+
+    @classmethod
+    def now(cls) -> "Status":
+        return cls._make(primitives.status())
+
+
+class Listener(Protocol):
+    """A running check."""
+
+    thread: int
+    phase: int  # the one in which it began
+    wants_garbage: bool
+    whole_heap: bool
+    error: BaseException | None
+
+    def see(self, cycle: Cycle | Repeats, age: Age) -> None: ...
+    def doubt(self, reason: str) -> None: ...
+    def importing(self, starting: bool) -> None: ...
+
+
+class Hook:
+    """Call its methods under `lock`."""
+
+    def __init__(self) -> None:
+        self.listeners: list[Listener] = []
+        self.lock = _thread.RLock()
+        self._naming = Naming(self._deliver, self._doubt)
+        self._phase = 0  # odd while any thread is importing
+        self._phase_lock = _thread.RLock()  # never held while we wait for anything
+        self._imports: list[Import] = []
+        self._open_imports: list[Import] = []
+        self._tried: set[str] = set()  # a failed import is a first one only once
+
+    def install(self) -> bool:
+        """Put the callback last, since other threads can run in any callback after it.
+
+        Return whether it was there already.
+        """
+        callbacks = gc.callbacks
+        if callbacks and callbacks[-1] is primitives.on_collection:
+            return True
+        present = primitives.on_collection in callbacks
+        if not (present and Status.now().collecting_thread):  # that one is reading the list
+            callbacks[:] = [
+                *(c for c in callbacks if c is not primitives.on_collection),
+                primitives.on_collection,
+            ]
+        return present
+
+    def join(self, listener: Listener, needs_phase: bool) -> None:
+        """Clear the garbage that was there before, and then show `listener` all that follows."""
+        self.install()
+        if not self.listeners:
+            import_locks.listen(self._on_import)
+        self._tell_reader()
+        if listener.wants_garbage and not self._clear(OLDEST if listener.whole_heap else 0):
+            listener.doubt(_BUSY)
+        if self.listeners:
+            self._naming.run(with_repeats=True)
+        listener.phase = self._next_phase() if needs_phase and not FREE_THREADED else self._phase
+        self.listeners = [*self.listeners, listener]
+        self._tell_reader()
+
+    def leave(self, listener: Listener) -> None:
+        with self._naming.lock:
+            self.listeners = [other for other in self.listeners if other is not listener]
+        if self.listeners:
+            self._tell_reader()
+            return
+        import_locks.listen(None)
+        with self._phase_lock:
+            primitives.listen(None, -1, False)
+            self._phase, self._imports, self._open_imports = 0, [], []
+        if primitives.on_collection in gc.callbacks:
+            gc.callbacks.remove(primitives.on_collection)
+        self._naming.forget()
+        self._tried.clear()
+
+    def _tell_reader(self) -> None:
+        wanted = [0 if x.whole_heap else x.phase for x in self.listeners if x.wants_garbage]
+        primitives.listen(self._on_waiting, min(wanted, default=-1), not GENERATIONAL)
+
+    def _clear(self, generation: int) -> bool:
+        """Collect until nothing more turns up. Return False if the collector would not run."""
+        for _ in range(_OPENING_ROUNDS):
+            found = _patiently(functools.partial(primitives.collect, generation, False))
+            if found is None:
+                return False
+            # A finalizer can make new garbage, or let go of an older cycle.
+            if Status.now().batches:
+                self._naming.run(with_repeats=False)
+            elif not (found and generation == OLDEST):
+                if not primitives.has_young_garbage():
+                    break
+                generation = 0
+        return True
+
+    def sweep(self, listener: Listener) -> None:
+        """Show the listeners the garbage that is left in the scope of this one, and free it."""
+        closing = functools.partial(primitives.collect, OLDEST if listener.whole_heap else 0, True)
+        for _ in range(_CLOSING_ROUNDS):
+            is_new = not listener.whole_heap and primitives.hold_new(listener.phase, OLD_NEIGHBOURS)
+            found = _patiently(closing) if is_new or listener.whole_heap else 0
+            if found == 0 and not is_new:
+                break
+            named = self._naming.run(with_repeats=False)
+            if found is None or not named or _patiently(primitives.free_named) is None:
+                listener.doubt(_BUSY)
+                break
+        else:
+            if not has_other_threads():  # what they make from now on is not the check's
+                listener.doubt(_ENDLESS)
+        self._naming.run(with_repeats=True)
+
+    def _on_waiting(self, at_safe_point: bool) -> None:
+        if at_safe_point and self._naming.is_busy:
+            return
+        try:
+            self._naming.run(with_repeats=False)
+        except Exception as error:
+            if not is_our_fault(error):
+                raise
+            for listener in self.listeners:
+                listener.error = listener.error or error
+            self._naming.give_up()
+        # Finish what the automatic collection would have done, if a young one can.
+        if at_safe_point and GENERATIONAL and gc.isenabled() and not gc.get_debug():
+            primitives.free_named()
+
+    def _deliver(self, cycle: Cycle | Repeats, age: Age) -> None:
+        for listener in self.listeners:
+            if listener.whole_heap or age.newest_phase >= listener.phase:
+                listener.see(cycle, age)
+
+    def _doubt(self, reason: str) -> None:
+        for listener in self.listeners:
+            if listener.wants_garbage:
+                listener.doubt(reason)
+
+    def _next_phase(self) -> int:
+        with self._phase_lock:
+            self._phase += 1
+            self._phase += self._phase % 2 != bool(self._open_imports)
+            primitives.mark(self._phase)
+            return self._phase
+
+    def imports(self, listener: Listener, phase: int) -> list[Import]:
+        """Return the imports that began within a check, and were running in `phase`."""
+        return [i for i in self._imports if i.first_phase > listener.phase and i.spans(phase)]
+
+    def _on_import(self, module: str) -> Callable[[], None] | None:
+        thread, listeners = get_ident(), self.listeners
+        if module in self._tried or not listeners:
+            return None
+        self._tried.add(module)
+        outer = [each for each in self._open_imports if each.thread == thread]
+        for each in outer:
+            each.modules.add(module)
+        if outer and outer[-1].first_phase > listeners[-1].phase:
+            return None
+        mine = [listener for listener in listeners if listener.thread == thread]
+        for listener in mine:
+            listener.importing(True)
+        with self._phase_lock:
+            self._open_imports.append(this := Import(module, self._phase + 1))
+            self._imports.append(this)
+            self._next_phase()
+        return functools.partial(self._on_imported, this, mine)
+
+    def _on_imported(self, this: Import, mine: list[Listener]) -> None:
+        with self._phase_lock:
+            if this not in self._open_imports:  # the checks ended meanwhile
+                return
+            self._open_imports.remove(this)
+            this.end(self._phase + 1)
+            self._next_phase()
+            if primitives.on_collection in gc.callbacks:
+                self.install()  # the module may have added a callback of its own
+        for listener in mine:
+            listener.importing(False)
+
+    def after_fork(self) -> None:
+        """Forget the checks and imports of the threads that the child does not have."""
+        thread = get_ident()
+        self.lock, self._phase_lock = _thread.RLock(), _thread.RLock()
+        if not self._naming.lock.acquire(blocking=False):
+            self._naming.lock, self._naming.is_busy = _thread.RLock(), False
+        else:
+            self._naming.lock.release()
+        self._open_imports = [each for each in self._open_imports if each.thread == thread]
+        for listener in self.listeners:
+            if listener.thread != thread:
+                self.leave(listener)
+
+
+def _patiently(collect: Callable[[], int | None]) -> int | None:
+    """Try until the collector runs. It will not while another collection is in a finalizer."""
+    deadline = None
+    while (found := collect()) is None and Status.now().collecting_thread != get_ident():
+        deadline = deadline or time.monotonic() + PATIENCE
+        if time.monotonic() >= deadline:
+            break
+        time.sleep(0.001)
+    return found
+
+
+HOOK = Hook()
+on_fork(after_in_child=HOOK.after_fork)

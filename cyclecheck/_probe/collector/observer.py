@@ -1,0 +1,158 @@
+"""One check's view of the heap: which objects are new, and which cycles became garbage."""
+
+import gc
+from _thread import get_ident
+from collections.abc import Callable
+from types import FrameType
+
+from cyclecheck._cycles.shape import Cycle, Repeats
+from cyclecheck._probe.collector.block import Block
+from cyclecheck._probe.collector.hook import HOOK, Status
+from cyclecheck._probe.collector.imports import Maker, maker
+from cyclecheck._probe.collector.naming import Age
+from cyclecheck._probe.collector.schedule import give_the_collector_its_turn
+from cyclecheck._probe.interpreter import FREE_THREADED, GENERATIONAL, has_other_threads
+from cyclecheck._probe.lazy import finish_our_imports
+from cyclecheck._probe.primitives import IS_NATIVE, TWIN_BESIDE_THREADS, primitives
+
+#: Takes each cycle, and whether an import made it.
+Sink = Callable[[Cycle | Repeats, bool], None]
+
+FROZEN = "the code called gc.freeze(), which hides objects from the collector"
+_OVERLAP = "a check in another thread overlapped with it, and each sees the other's objects"
+_UNHOOKED = "the code removed our entry from gc.callbacks"
+_EITHER = "another thread ran during a first import, and may have made a cycle that is set aside"
+_TWIN_MISSES = (
+    "this interpreter's collector frees cycles that only the C reader can see, such as those "
+    "through a class, and the C reader was not built"
+)
+
+_Settings = tuple[bool, int, tuple[int, ...]]
+
+
+class Observer:
+    """Call `start`, run the code, call `finish` unless it raised, and always call `close`."""
+
+    def __init__(
+        self,
+        sink: Sink | None,
+        *,
+        whole_heap: bool = False,
+        frame: FrameType | None = None,
+        shares_threads: bool = False,
+    ) -> None:
+        self.thread = get_ident()
+        self.phase = 0
+        self.wants_garbage = sink is not None
+        self.whole_heap = whole_heap or FREE_THREADED
+        self.error: BaseException | None = None  # a fault of ours, kept from the checked code
+        self.doubts: list[str] = []  # why the check may have missed something
+        self.on_import: Callable[[bool], None] | None = None
+        self._sink = sink
+        self._shares_threads = shares_threads
+        self._block = None if frame is None else Block(frame)
+        self._settings: _Settings | None = None
+        self._status: tuple[int, ...] = ()
+
+    def start(self) -> None:
+        finish_our_imports()
+        with HOOK.lock:
+            self._settings = (gc.isenabled(), gc.get_debug(), gc.get_threshold())
+            if not HOOK.listeners and not self.whole_heap and gc.get_count()[1] > 5:
+                give_the_collector_its_turn()
+            for other in HOOK.listeners:
+                if isinstance(other, Observer) and other.thread != self.thread:
+                    self._overlap(other)
+            HOOK.join(self, needs_phase=not self.whole_heap or self._block is not None)
+            self._status = primitives.status()
+
+    def _overlap(self, other: "Observer") -> None:
+        if not (self._shares_threads or other._shares_threads):
+            self.doubt(_OVERLAP)
+            other.doubt(_OVERLAP)
+
+    def finish(self) -> None:
+        """Show the sink the garbage that is left, and free it."""
+        with HOOK.lock:
+            was_hooked = HOOK.install()
+            HOOK.sweep(self)
+            if self._block is not None and self._sink is not None:
+                for cycle in self._block.cycles(None if FREE_THREADED else self.new_ids()):
+                    self._sink(cycle, False)
+            self._conclude(was_hooked)
+
+    def new_objects(self, classes: tuple[type, ...]) -> tuple[list[object], list[object]]:
+        """Return the tracked instances made since `start`: the code's, and those of imports.
+
+        Without generations there are none.
+        """
+        own: list[object] = []
+        imported: list[object] = []
+        with HOOK.lock:
+            was_hooked = HOOK.install()
+            for obj, phase in primitives.new_instances(max(self.phase, 1), classes):
+                (imported if phase % 2 and HOOK.imports(self, phase) else own).append(obj)
+            self._conclude(was_hooked)
+        return own, imported
+
+    def new_ids(self) -> set[int]:
+        """Return the ids of all tracked objects made since `start`."""
+        return set(primitives.new_ids(max(self.phase, 1)))
+
+    def _conclude(self, was_hooked: bool) -> None:
+        before, now = Status._make(self._status), Status.now()
+        if not was_hooked:
+            self.doubt(_UNHOOKED)
+        elif now.freezes > before.freezes:
+            self.doubt(FROZEN)
+        if not IS_NATIVE and has_other_threads():
+            self.doubt(TWIN_BESIDE_THREADS)
+        if not IS_NATIVE and not GENERATIONAL and self.wants_garbage:
+            self.doubt(_TWIN_MISSES)
+        if now.failures > before.failures:
+            raise MemoryError("cyclecheck ran out of memory while it examined a collection")
+        if self.error is not None:
+            try:
+                raise self.error
+            finally:
+                self.error = None
+
+    def close(self) -> None:
+        """Leave the process as `start` found it."""
+        with HOOK.lock:
+            settings, self._settings = self._settings, None
+            listeners = HOOK.listeners
+            if self in listeners and listeners[-1] is not self:
+                heir = listeners[listeners.index(self) + 1]  # it began inside this check
+                if isinstance(heir, Observer):
+                    heir._settings, settings = settings, heir._settings
+            HOOK.leave(self)
+            self._sink = self._block = self.on_import = self.error = None
+            if settings is not None:
+                enabled, debug, thresholds = settings
+                gc.set_debug(debug)
+                gc.set_threshold(*thresholds)
+                (gc.enable if enabled else gc.disable)()
+
+    def abandon(self) -> None:
+        """Stop observing, and leave the collector's settings as the code has them now."""
+        self._settings = None
+        self.close()
+
+    # What follows is called by the hook.
+
+    def see(self, cycle: Cycle | Repeats, age: Age) -> None:
+        if self._sink is not None:
+            imports = HOOK.imports(self, age.newest_phase) if age.during_imports else []
+            made_by = maker(cycle.shape.nodes, imports)
+            if made_by is Maker.EITHER:
+                self.doubt(_EITHER)
+            self._sink(cycle, made_by is not Maker.PROGRAM)
+
+    def doubt(self, reason: str) -> None:
+        if reason not in self.doubts:
+            self.doubts.append(reason)
+
+    def importing(self, starting: bool) -> None:
+        if self.on_import is not None:
+            self.on_import(starting)

@@ -1,0 +1,77 @@
+"""Which threads, tasks, descriptors and child processes have been started, and are still there."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from cyclecheck._probe.resources import descriptors
+from cyclecheck._probe.resources import workers
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._model.resources import ResourceKind
+from cyclecheck._probe.frames import running_loop
+from cyclecheck._probe.interpreter import FREE_THREADED
+from cyclecheck._probe.introspect import instance_dict
+from cyclecheck._probe.primitives import primitives
+
+Listing = dict[ResourceKind, dict[object, Any]]
+
+
+def _all_tasks() -> dict[object, Any]:
+    """Without generations there is no cheaper way. The name tells a task from an earlier one."""
+    types = workers.task_types() if FREE_THREADED else ()
+    tasks = [task for task, _ in primitives.new_instances(0, types)] if types else []
+    return {(id(task), workers.task_name(task)): task for task in tasks}
+
+
+_LISTERS: dict[ResourceKind, Callable[[], dict[object, Any]]] = {
+    "threads": workers.threads,
+    "tasks": _all_tasks,
+    "descriptors": descriptors.descriptors,
+    "processes": descriptors.processes,
+}
+KINDS = tuple(_LISTERS)
+
+
+class NewResources:
+    """Make it before the observer starts. It keeps no resource alive."""
+
+    def __init__(self, kinds: Collection[ResourceKind], observer: Observer) -> None:
+        self._kinds, self._observer = kinds, observer
+        self._old = self._keys()
+        self._before_import: set[object] = set()
+        self._imported: set[object] = set()
+        observer.on_import = self._on_import
+
+    def _keys(self) -> set[object]:
+        return {(kind, key) for kind in self._kinds for key in _LISTERS[kind]()}
+
+    def _on_import(self, starting: bool) -> None:
+        if starting:
+            self._before_import = self._keys()
+        else:
+            self._imported |= self._keys() - self._before_import
+
+    def live(self, with_imported: bool) -> tuple[dict[ResourceKind, list[Any]], int]:
+        """Return them by kind, and the number of those left out that a first import started."""
+        found: dict[ResourceKind, list[Any]] = {}
+        left_out = 0
+        for kind in self._kinds:
+            new = {k: v for k, v in _LISTERS[kind]().items() if (kind, k) not in self._old}
+            own = [each for key, each in new.items() if (kind, key) not in self._imported]
+            imported = [each for key, each in new.items() if (kind, key) in self._imported]
+            if kind == "tasks":
+                made, by_imports = self._observer.new_objects(workers.task_types())
+                own = list(filter(workers.is_pending, own + made))
+                imported = list(filter(workers.is_pending, imported + by_imports))
+            found[kind] = own + imported * with_imported
+            left_out += len(imported) * (not with_imported)
+        return {kind: members for kind, members in found.items() if members}, left_out
+
+
+def may_end(live: dict[ResourceKind, list[Any]], can_await: bool) -> bool:
+    """Say whether waiting could help. A task ends only while its loop runs."""
+    here = running_loop()
+    loops = [workers.loop_of(task) for task in live.get("tasks", ())]
+    return bool(live.keys() - {"tasks"}) or any(
+        can_await if loop is here else instance_dict(loop).get("_thread_id", 0) is not None
+        for loop in loops
+    )

@@ -1,0 +1,1 @@
+"""List and describe the live threads, tasks, descriptors and child processes."""

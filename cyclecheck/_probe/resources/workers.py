@@ -1,0 +1,154 @@
+"""List and describe threads and asyncio tasks."""
+
+import functools
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
+from typing import Any
+
+from cyclecheck._probe.resources import starts
+from cyclecheck._model.resources import Resource
+from cyclecheck._model.shapes import package
+from cyclecheck._model.text import printable
+from cyclecheck._probe.introspect import (
+    class_module,
+    class_name,
+    function_module,
+    instance_dict,
+    is_a,
+    location,
+    module_name,
+    mro,
+    namespace,
+)
+
+
+def threads() -> dict[object, threading.Thread | int]:
+    """Return the other running threads, by a key that is never used again.
+
+    One that `_thread` started has no Thread, and is given by its identifier.
+    """
+    found: dict[object, threading.Thread | int] = {}
+    bare = set(sys._current_frames())
+    for thread in threading.enumerate():
+        attributes = instance_dict(thread)
+        bare.discard(attributes.get("_ident", 0))
+        is_foreign = class_name(type(thread)) == "_DummyThread"  # listed even after it ends
+        if not is_foreign and package(_function_of(thread)[1]) != "cyclecheck":
+            found[id(thread), attributes.get("_native_id")] = thread
+    return found | {ident: ident for ident in bare}
+
+
+def frames_of(thread: threading.Thread | int) -> list[FrameType]:
+    """Return a thread's stack, from the innermost frame on."""
+    ident = thread if isinstance(thread, int) else instance_dict(thread).get("_ident", 0)
+    frames, frame = [], sys._current_frames().get(ident)
+    while frame is not None:
+        if frame.f_globals is not globals():  # a frame that held itself would be a cycle
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def describe_thread(thread: threading.Thread | int) -> Resource:
+    frames = frames_of(thread)
+    if type(thread) is not int:
+        name, module = _function_of(thread)
+    elif frames:
+        name, module = frames[-1].f_code.co_qualname, module_name(frames[-1].f_globals)
+    else:
+        name, module = "a function", ""
+    return _resource("threads", name, module, _waiting(frames), starts.of_object(thread))
+
+
+def _function_of(thread: object) -> tuple[str, str]:
+    """Return the name and the module of what a thread runs."""
+    attributes = instance_dict(thread)
+    run = next(namespace(base)["run"] for base in mro(type(thread)) if "run" in namespace(base))
+    if type(run) is FunctionType and function_module(run) == "threading":
+        run = attributes.get("function" if is_a(thread, threading.Timer) else "_target")
+    for _ in range(10):
+        if type(run) is MethodType:
+            run = run.__func__
+        elif type(run) is functools.partial:
+            run = run.func
+    if type(run) is FunctionType:
+        return run.__code__.co_qualname, function_module(run)
+    if type(run) is type(len):
+        return run.__qualname__, ""
+    return class_name(type(thread if run is None else run)), class_module(type(run))
+
+
+def task_types() -> tuple[type, ...]:
+    """Return asyncio's classes of task, in C and in Python, if it is imported."""
+    space = instance_dict(sys.modules.get("asyncio.tasks"))
+    return tuple({id(cls): cls for n in ("_CTask", "_PyTask") if (cls := space.get(n))}.values())
+
+
+def _field(task: object, name: str) -> Any:
+    for base in mro(type(task)):
+        if class_module(base) == "_asyncio" and name in namespace(base):
+            try:
+                return namespace(base)[name].__get__(task)
+            except RuntimeError:  # its __init__ has not run
+                return None
+    return instance_dict(task).get(name)
+
+
+def is_pending(task: object) -> bool:
+    return _field(task, "_state") in ("PENDING", None) and _field(task, "_coro") is not None
+
+
+def task_name(task: object) -> object:
+    return next(
+        namespace(b)["get_name"] for b in mro(type(task))[::-1] if "get_name" in namespace(b)
+    )(task)
+
+
+def coroutine_of(task: object) -> Any:
+    return _field(task, "_coro")
+
+
+def loop_of(task: object) -> object:
+    return _field(task, "_loop")
+
+
+def is_being_cancelled(task: object) -> bool:
+    waiter = _field(task, "_fut_waiter")
+    return _field(task, "_must_cancel") is True or _field(waiter, "_state") == "CANCELLED"
+
+
+def describe_task(task: object, with_start: bool = True) -> Resource:
+    coroutine = _field(task, "_coro")
+    if type(coroutine) is not CoroutineType or coroutine.cr_frame is None:
+        return _resource("tasks", class_name(type(coroutine)), class_module(type(coroutine)), "")
+    code: CodeType = coroutine.cr_code
+    frames = list(_awaiting(coroutine))[::-1]
+    begun = coroutine.cr_suspended or coroutine.cr_running
+    state = _waiting(frames) if begun else "it has not begun to run"
+    start = starts.of_coroutine(coroutine.cr_origin if with_start else None)
+    return _resource("tasks", code.co_qualname, module_name(frames[-1].f_globals), state, start)
+
+
+def _awaiting(coroutine: Any) -> Iterator[FrameType]:
+    while type(coroutine) is CoroutineType and coroutine.cr_frame is not None:
+        yield coroutine.cr_frame
+        coroutine = coroutine.cr_await
+
+
+def _resource(kind: Any, name: str, module: str, *rest: Any) -> Resource:
+    return Resource(kind, printable(name), module, *rest)
+
+
+def _waiting(frames: Iterable[FrameType]) -> str:
+    """Say where a stack is: at its innermost line outside the standard library, and in what."""
+    inside = fallback = ""
+    for frame in frames:
+        module, code = module_name(frame.f_globals), frame.f_code
+        where = location(code.co_filename, frame.f_lineno or 0, module)
+        if not starts.is_plumbing(module):
+            return f"at {where}{inside}"
+        inside = f", in {printable(f'{module}.{code.co_qualname}')}"
+        fallback = fallback or f"at {where}{inside}"
+    return fallback

@@ -1,0 +1,82 @@
+"""Allocation lines from tracemalloc."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+import tracemalloc
+from collections.abc import Iterator
+
+from cyclecheck._probe.introspect import flags, location
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MANAGED_DICT = 1 << 4
+_FRAMES = 8  # enough to get out of the standard library, as from json.loads or copy.deepcopy
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+
+# Python 3.11 forgets the two words in front of an ordinary instance when it looks up its trace.
+# There we ask the same table, through a private function, with the right address.
+_HEADER = 4 * ctypes.sizeof(ctypes.c_void_p)
+_trace_at = None
+if sys.version_info < (3, 12) and hasattr(ctypes.pythonapi, "_PyTraceMalloc_GetTraceback"):
+    _trace_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_uint, ctypes.c_size_t)(
+        ("_PyTraceMalloc_GetTraceback", ctypes.pythonapi)
+    )
+
+
+class _Users:
+    """The checks that need the tracing that we started."""
+
+    count = 0
+    lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def tracing(wanted: bool = True, frames: int = _FRAMES) -> Iterator[None]:
+    """Trace allocations for the block, and stop afterwards unless someone else was tracing."""
+    with _Users.lock:
+        ours = wanted and (bool(_Users.count) or not tracemalloc.is_tracing())
+        if ours:
+            _Users.count += 1
+            tracemalloc.start(frames)
+    try:
+        yield
+    finally:
+        if ours:
+            with _Users.lock:
+                _Users.count -= 1
+                if not _Users.count:
+                    tracemalloc.stop()
+
+
+def allocation_site(obj: object) -> str:
+    """Return the line that allocated `obj`, or "" if it was not traced."""
+    if not tracemalloc.is_tracing():
+        return ""
+    traceback = tracemalloc.get_object_traceback(obj)
+    if traceback is None and _trace_at is not None and flags(type(obj)) & _MANAGED_DICT:
+        frames = _trace_at(0, id(obj) - _HEADER)
+        traceback = tracemalloc.Traceback(frames) if frames else None
+    return _line(traceback) if traceback else ""
+
+
+def _line(traceback: tracemalloc.Traceback) -> str:
+    """Return the nearest line outside the standard library, or "" if we allocated it."""
+    frames = list(traceback)[::-1]
+    frame = next((frame for frame in frames if not _is_standard(frame.filename)), frames[0])
+    return "" if frame.filename.startswith(_OURS) else location(frame.filename, frame.lineno)
+
+
+def _is_standard(filename: str) -> bool:
+    inside = filename.removeprefix(_STANDARD)
+    return filename.startswith("<frozen ") or (inside != filename and "-packages" not in inside)
+
+
+def traced_lines() -> dict[str, int]:
+    """Return the bytes that each traced line still holds, our own lines aside."""
+    totals: dict[str, int] = {}
+    for statistic in tracemalloc.take_snapshot().statistics("traceback"):
+        if line := _line(statistic.traceback):
+            totals[line] = totals.get(line, 0) + statistic.size
+    return totals

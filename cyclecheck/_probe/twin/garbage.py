@@ -1,0 +1,148 @@
+"""Find garbage by trial deletion, and split it into cycles."""
+
+import gc
+import sys
+from collections import Counter
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import NamedTuple
+
+from cyclecheck._heap.components import cyclic_components
+from cyclecheck._probe.interpreter import BORROWED_STACK
+from cyclecheck._probe.twin.objects import own_size, referents
+
+_FRAME_OF = {
+    id(GeneratorType): "gi_frame",
+    id(CoroutineType): "cr_frame",
+    id(AsyncGeneratorType): "ag_frame",
+}
+
+#: A cycle's objects (its members, then its payload), the number of members, and for each object
+#: the place of the one through which it is held (-1 for a member) and its own size.
+RawCycle = tuple[list[object], int, list[int], list[int]]
+
+
+class Reach(NamedTuple):
+    """How far `add_neighbours` looks."""
+
+    hops: int
+    spare: int  # objects to add beyond one for each that is given
+    widest: int  # an object with more references is left out
+    hubs: tuple[type, ...]  # their instances are left out
+    module_mark: str  # a dictionary with this key is left out
+
+
+def _counts(objects: list[object]) -> list[int]:
+    """Return the reference counts, without those from the list and from this reading."""
+    objects.append(object())
+    *counts, overhead = map(sys.getrefcount, objects)
+    objects.pop()
+    return [count - overhead for count in counts]
+
+
+def _counted_references(objects: list[object]) -> Counter[int]:
+    """Count, by id, the references that `objects` hold.
+
+    From 3.14 a generator also lists references that its stack only borrows from a variable. Python
+    cannot tell those from others to the same object, so all count as borrowed. That can miss a
+    cycle, and cannot invent one.
+    """
+    found = Counter(map(id, referents(*objects)))
+    for obj in objects if BORROWED_STACK else ():
+        if id(type(obj)) in _FRAME_OF and (frame := getattr(obj, _FRAME_OF[id(type(obj))])):
+            variables = Counter(map(id, frame.f_locals.values()))
+            found.subtract(
+                Counter(k for k in map(id, referents(obj)) if k in variables) - variables
+            )
+    return found
+
+
+def unreachable(objects: list[object], released: list[int], /) -> list[object]:
+    """Return those of `objects` that only each other keep alive.
+
+    The list must hold the caller's only references. `released` has the target's id of each other
+    reference that is to count as gone.
+    """
+    explained = _counted_references(objects)
+    explained.update(released)
+    listed = Counter(map(id, objects))
+    counts = dict(zip(map(id, objects), _counts(objects), strict=True))
+    rest = dict(zip(map(id, objects), objects, strict=True))
+    live = [rest.pop(key) for key, n in counts.items() if n > explained[key] + listed[key] - 1]
+    while live and rest:
+        live = [rest.pop(key) for key in map(id, referents(*live)) if key in rest]
+    return list(rest.values())
+
+
+def has_young_garbage() -> bool:
+    """Say whether generation 0 has any; without generations, the heap."""
+    return bool(unreachable(gc.get_objects(0), []))
+
+
+def add_neighbours(objects: list[object], reach: Reach, /) -> None:
+    """Append the tracked objects within a few references, at a cost that `objects` bounds."""
+    seen, most, done = set(map(id, objects)), 2 * len(objects) + reach.spare, 0
+    for _ in range(reach.hops):
+        frontier, done = objects[done:], len(objects)
+        for obj in filter(gc.is_tracked, referents(*frontier)):
+            if id(obj) not in seen and not _is_hub(obj, reach):
+                objects.append(obj)
+                if len(objects) > most:
+                    return
+            seen.add(id(obj))
+
+
+def _is_hub(obj: object, reach: Reach) -> bool:
+    if issubclass(type(obj), dict):
+        keys: list[object] = list(dict.keys(obj))  # type: ignore[arg-type]
+        return len(keys) > reach.widest or id(reach.module_mark) in map(id, keys)
+    return issubclass(type(obj), reach.hubs) or len(referents(obj)) > reach.widest
+
+
+def cycles(
+    garbage: list[object], frame: object = None, variables: list[object] | None = None, /
+) -> list[RawCycle]:
+    """Return the cycles in `garbage`. Each comes after those that it refers to.
+
+    A cycle's payload is what it is the first to reach of all that only the garbage keeps alive.
+    With `variables`, a running `frame` counts as garbage that refers to them.
+    """
+    objects = [frame] * (variables is not None) + garbage
+    dead = len(objects)
+    _add_payload(objects, frame)
+    index = {id(obj): number for number, obj in enumerate(objects)}
+    successors = [
+        [
+            index[key]
+            for key in map(id, referents(variables if obj is frame else obj))
+            if key in index
+        ]
+        for obj in objects
+    ]
+    taken: set[int] = set()
+    found = []
+    for order in cyclic_components([[n for n in ends if n < dead] for ends in successors[:dead]]):
+        members, parents = len(order), [-1] * len(order)
+        taken.update(order)
+        for place, node in enumerate(order):
+            for child in successors[node]:
+                if child not in taken:
+                    taken.add(child)
+                    order.append(child)
+                    parents.append(place)
+        held = [objects[node] for node in order]
+        found.append((held, members, parents, list(map(own_size, held))))
+    return found
+
+
+def _add_payload(objects: list[object], frame: object) -> None:
+    known = set(map(id, objects))
+    explained: Counter[int] = Counter()
+    frontier = [obj for obj in objects if obj is not frame]
+    while frontier:
+        explained.update(_counted_references(frontier))
+        others = list({id(o): o for o in referents(*frontier) if id(o) not in known}.values())
+        counts = zip(_counts(others), others, strict=True)
+        frontier = [obj for count, obj in counts if count <= explained[id(obj)]]
+        del others, counts
+        known.update(map(id, frontier))
+        objects += frontier

@@ -1,0 +1,72 @@
+"""When each object was made. ../c/phases.c explains the method."""
+
+import gc
+import sys
+
+from cyclecheck._probe.interpreter import FREE_THREADED, OLDEST
+from cyclecheck._probe.twin.garbage import unreachable
+
+_UNCOUNTED = 1 << 27  # the reference count of an object that only the collector frees is above this
+
+
+class Phases:
+    def __init__(self) -> None:
+        self.current = 0
+        self.freezes = 0
+        self._of: dict[int, int] = {}
+        self._markers: list[tuple[list[None], int]] = []  # each with the phase that it ends
+        self._promoted_in = [0, 0, 0]
+        self._canary: list[None] = []  # always in generation 0, unless gc.freeze() took it
+
+    def mark(self, phase: int) -> None:
+        if FREE_THREADED:
+            objects = gc.get_objects()
+            lasting = [obj for obj in objects if sys.getrefcount(obj) > _UNCOUNTED]
+            for obj in unreachable(objects, []) + lasting:
+                self._of.setdefault(id(obj), self.current)
+        else:
+            self._markers.append(([], self.current))
+        self.current = phase
+
+    def of(self, obj: object) -> int:
+        return self._of.get(id(obj), 0)
+
+    def of_cycle(self, members: list[object]) -> list[int]:
+        if not FREE_THREADED:
+            return list(map(self.of, members))
+        return [self._of.pop(key) for key in map(id, members) if key in self._of] or [self.current]
+
+    def collecting(self, generation: int, promotes_to: int) -> list[object]:
+        """Return what a collection is about to look at."""
+        objects = self._youngest(expects_canary=True)
+        self._promoted_in[promotes_to] = self.current
+        for older in () if FREE_THREADED else range(1, generation + 1):
+            objects += gc.get_objects(older)
+        return objects
+
+    def collected(self) -> None:
+        self._canary = []
+
+    def new_objects(self, since: int, is_collecting: bool) -> list[object]:
+        objects = self._youngest(expects_canary=not is_collecting)
+        if FREE_THREADED:
+            return [] if since else objects
+        for older in range(1, OLDEST + 1):
+            if self._promoted_in[older] >= since:
+                objects += gc.get_objects(older)
+        return [obj for obj in objects if self.of(obj) >= since]
+
+    def _youngest(self, expects_canary: bool) -> list[object]:
+        """Return generation 0, with its phases written down."""
+        objects = gc.get_objects(None if FREE_THREADED else 0)
+        if expects_canary and id(self._canary) not in map(id, objects):
+            self.freezes += 1
+            self.collected()
+        phase, unseen = self.current, len(self._markers)
+        for key in map(id, reversed(objects)) if phase and not FREE_THREADED else ():
+            if unseen and key == id(self._markers[unseen - 1][0]):
+                unseen -= 1
+                phase = self._markers[unseen][1]
+            self._of[key] = phase
+        del self._markers[:unseen]  # they have left generation 0
+        return objects

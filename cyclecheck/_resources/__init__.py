@@ -1,0 +1,1 @@
+"""From Readings to the holders of threads, tasks, descriptors and child processes."""

@@ -1,1 +1,0 @@
-"""The interpreter: the reader and its twin, safe introspection, frames, version differences."""

@@ -1,0 +1,1 @@
+"""From a reference in a Reading to its name, and to the line that made it."""

@@ -1,0 +1,231 @@
+"""Find the line that made a reference, where the holder's own class does not set it.
+
+Python does not record who assigned what, and tracing every assignment would cost too much. So we
+search the loaded code for lines that could have, nearest modules first, and weigh the evidence.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from cyclecheck._source.surroundings import Candidate, Surroundings
+from cyclecheck._model.shapes import Assignment, Node, Origin
+from cyclecheck._model.source import Body, Store, Value, either
+from cyclecheck._source.bytecode import CLASS_MAKERS, read
+from cyclecheck._source.index import PROGRAM, Index
+
+_IN_CHECKED_CODE = 4  # the evidence that a line gains by being there
+_ONLY_IF_CALLED = -10
+
+
+def assignment(stores: Sequence[tuple[Body, Store]]) -> Assignment:
+    """Join the lines that may have set a reference. Its function is given if there is only one."""
+    body, first = stores[0]
+    function = body.qualname if all(other is body for other, _ in stores) else ""
+    alike = all(store.value is first.value for _, store in stores)
+    site = either(other.at(store.line) for other, store in stores)
+    return Assignment(site, body.module, function, first.value if alike else Value.UNKNOWN)
+
+
+def _at(body: Body, lines: Iterable[int], evidence: int) -> list[Candidate]:
+    return [(evidence, body, Store(line, Value.UNKNOWN)) for line in lines]
+
+
+class Lines:
+    """The searches of one check."""
+
+    def __init__(self, origin: Origin, surroundings: Surroundings) -> None:
+        self._origin, self.around = origin, surroundings
+
+    @cached_property
+    def _checked(self) -> Index:
+        return Index(self._origin.module, [self._origin.code] if self._origin.code else PROGRAM)
+
+    @cached_property
+    def checked(self) -> list[Body]:
+        """The checked code, and the functions inside it."""
+        return self._checked.where(lambda _: True)
+
+    @cached_property
+    def _called(self) -> dict[Body, None]:
+        return self.around.called_from(self.checked)
+
+    def stays_out(self, attributes: Iterable[str]) -> bool:
+        """Say whether the checked code can neither have set these, nor have called `exec`."""
+        checked = self._checked
+        return not (checked.using("exec", "eval") or any(map(checked.setting, attributes)))
+
+    def last_resort(self) -> Assignment:
+        if not self.checked:
+            return Assignment()
+        return Assignment(f"a line reached from {self.checked[0].at(self.checked[0].line)}")
+
+    def attribute(self, source: Node, name: str, target: Node) -> Assignment | None:
+        """Find `something.name = ...`, or else where the name is a keyword or a string."""
+
+        def spelled(index: Index) -> Iterator[Candidate]:
+            for body in index.spelling(name):
+                named = _last(source.name) in body.names
+                if named or not {"setattr", "__setattr__", "__dict__"}.isdisjoint(body.names):
+                    yield from _at(body, read(body).strings.get(name, ()), int(named))
+
+        near = (*_homes(source), target.module)
+        question = (name, source.role, source.bases, target.bases)
+        found = self._search(question, near, lambda index: _assigned(index, source, name, target))
+        return found or self._search((name, source.name), near, spelled)
+
+    def attribute_in_checked_code(self, source: Node, name: str, target: Node) -> Assignment | None:
+        stores = [found[1:] for found in _assigned(self._checked, source, name, target)]
+        return assignment(stores) if stores else None
+
+    def is_only_setter(self, found: Assignment, name: str) -> bool:
+        """Say whether no other function of its module sets this attribute on another's object."""
+
+        def setters(index: Index) -> Iterator[Candidate]:
+            for body in index.setting(name):
+                yield from ((0, body, store) for store in read(body).attributes.get(name, ()))
+
+        return bool(found.function) and not any(
+            store.receiver != "self" and body.qualname != found.function
+            for _, body, store in self.around.search(name, (found.module,), 0, setters)
+        )
+
+    def construction(self, node: Node, field: str) -> Assignment | None:
+        """Find where the code names a class, to make an instance with its fields."""
+        name = _last(node.name)
+
+        def naming(index: Index) -> Iterator[Candidate]:
+            for body in index.using(name):
+                by_keyword = field.lstrip("_") in read(body).strings
+                yield from _at(body, read(body).mentions.get(name, ()), 1 + by_keyword)
+
+        return self._search(("made", name, field), [node.module], naming)
+
+    def variable_owner(self, inner: Node, name: str) -> Body | None:
+        """Find the function whose variable `name` an inner function uses."""
+
+        def sharing(index: Index) -> Iterator[Candidate]:
+            for body in index.where(lambda code: name in code.co_cellvars):
+                yield from _at(body, [body.line], len(body.qualname))
+
+        others = self.around.search(("cell", name), (inner.module,), 0, sharing)
+        around = [
+            body
+            for _, body, _ in (*sharing(self._checked), *others)
+            if body.module == inner.module
+            and inner.name.startswith(f"{body.qualname}.<locals>.")
+            and (inner.body is None or body.line <= inner.body.line)
+        ]
+        return max(around, key=lambda body: (len(body.qualname), body.line), default=None)
+
+    def class_statement(self, cls: Node) -> Assignment | None:
+        """Find the statement or the call that makes a class. Its name may be given later."""
+        name = _last(cls.name)
+
+        def stating(index: Index) -> Iterator[Candidate]:
+            for body in index.using("__qualname__"):
+                if body.qualname == cls.name:
+                    yield from _at(body, [body.line], 1 + (body.module == cls.module))
+
+        def making(index: Index) -> Iterator[Candidate]:
+            for body in index.using("__qualname__", *CLASS_MAKERS):
+                if body.names[:2] == ("__name__", "__module__"):  # as every class body begins
+                    # A class of another name and module is not likelier for being the test's.
+                    is_unlike = index is self._checked and body.module != cls.module
+                    yield from _at(body, [body.line], -_IN_CHECKED_CODE * is_unlike)
+                evidence = 1 + 8 * (name in read(body).strings)
+                yield from _at(body, read(body).class_calls, evidence)
+
+        wide = 3 if "<locals>" in cls.name else 1  # its `__module__` may have been changed
+        found = self._search(("class", cls.module, cls.name), [cls.module], stating, wide)
+        homes = [] if cls.module in ("types", "abc") else [cls.module]
+        return found or self._search(("factory", name), homes, making, 1)
+
+    def execution(self, generated: Node) -> Assignment | None:
+        """Find the `exec` that ran generated code, by the names that it put in the namespace."""
+        given = generated.given or ()
+
+        def executing(index: Index) -> Iterator[Candidate]:
+            for body in index.using("exec", "eval"):
+                code = read(body)
+                spelled = sum(name in code.strings for name in given)
+                evidence = 5 * spelled if 2 * spelled > len(given) else _ONLY_IF_CALLED
+                yield from _at(
+                    body, code.mentions.get("exec") or code.mentions.get("eval", ()), evidence
+                )
+
+        return self._search(("exec", given), [], executing, 4)
+
+    def insertion(self) -> Assignment | None:
+        """Find where the checked code, or what it calls, puts a container in a container."""
+        for kind in ("self_insertions", "insertions"):
+            for body in self._called:
+                if lines := getattr(read(body), kind):
+                    return assignment([found[1:] for found in _at(body, lines, 0)])
+        return None
+
+    def _search(
+        self,
+        question: Hashable,
+        near: Iterable[str],
+        ask: Callable[[Index], Iterable[Candidate]],
+        circles: int = 3,
+    ) -> Assignment | None:
+        """Return the lines with the most evidence. The search widens until one has some."""
+        homes = tuple(dict.fromkeys(filter(None, (*near, self._origin.module))))
+        found = {(body, store): e + _IN_CHECKED_CODE for e, body, store in ask(self._checked)}
+        for circle in range(circles):
+            for evidence, body, store in self.around.search(question, homes, circle, ask):
+                if not self._is_another_test(body):
+                    found.setdefault((body, store), evidence)
+            if max(found.values(), default=0) > 0:
+                break
+        if min(found.values(), default=0) < 0 and max(found.values()) <= 0:
+            found = {line: e for line, e in found.items() if e == 0 or line[0] in self._called}
+        most = max(found.values(), default=0)
+        best = [line for line, evidence in found.items() if evidence == most]
+        if len({body for body, _ in best}) > 1:
+            # Of several lines that only have the right name, none is worth showing.
+            best = [line for line in best if line[0] in self._called] or best * (most > 0)
+        return assignment(best) if best else None
+
+    def _is_another_test(self, body: Body) -> bool:
+        function = _last(body.qualname.partition(".<locals>")[0])
+        if not (function.startswith("test") and self.around.owners.is_test(body.module)):
+            return False
+        # A test may check a function that it defines, and that calls another of its functions.
+        return function != _last(self._origin.qualname.partition(".<locals>")[0])
+
+
+def _assigned(index: Index, source: Node, name: str, target: Node) -> Iterator[Candidate]:
+    """Weigh each line that sets an attribute of the right name, and leave out those ruled out."""
+    for body in index.setting(name):
+        classes = _classes_around(body)
+        in_source, in_target = (not classes.isdisjoint(node.bases) for node in (source, target))
+        names = {_last(base) for base in source.bases if "." in base}
+        named = not names.isdisjoint(body.names)
+        for store in read(body).attributes.get(name, ()):
+            is_self = store.value is Value.SELF
+            if classes and store.receiver in ("self", "cls") and not in_source:
+                continue
+            if classes and is_self and not in_target:
+                continue
+            if source.role == "module" and "mod" not in store.receiver:  # mostly it sets its own
+                continue
+            resembles = store.receiver.strip("._").lower() in map(str.lower, names)
+            yield 2 * (in_source + named + (in_target and is_self)) + resembles, body, store
+
+
+def _last(dotted: str) -> str:
+    return dotted.rpartition(".")[2]
+
+
+def _classes_around(body: Body) -> set[str]:
+    """Return the dotted names of the classes that a method, or a function inside one, is in."""
+    parts = body.qualname.split(".")
+    ends = [n for n in range(1, len(parts)) if "<locals>" not in parts[n - 1 : n + 1]]
+    return {".".join([body.module, *parts[:end]]) for end in ends}
+
+
+def _homes(node: Node) -> list[str]:
+    """Return the modules of a node and of its base classes."""
+    return [node.module, *(base.rpartition(".")[0] for base in node.bases if "<" not in base)]

@@ -1,0 +1,64 @@
+"""Whose code a module is, from where the user stands."""
+
+import os
+import re
+import sys
+from enum import IntEnum
+
+from cyclecheck._model.shapes import package, within
+from cyclecheck._source.index import file_of
+
+_TEST_MODULE = re.compile(r"(^|\.)(tests?|conftest|test_\w*|\w*_tests?)(\.|$)")
+_INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+try:
+    _START = os.getcwd()  # now, since the checked code may change it
+except OSError:  # it was deleted
+    _START = ""
+
+
+class Standing(IntEnum):
+    """How readily the user can change a line."""
+
+    OWN = 0
+    DEPENDENCY = 1
+    # In a suite, the same loop runs through the variable of every test that calls a library.
+    TEST_VARIABLE = 2
+    STANDARD_LIBRARY = 3
+
+
+class Owners:
+    def __init__(self, checked: str, checks_a_test: bool, packages: tuple[str, ...]) -> None:
+        """`checked` is the module of the checked code, and `packages` those that the user named."""
+        self.packages = packages
+        self._checked = checked
+        folders = filter(None, [_START, os.path.dirname(file_of(checked))])
+        self._project = tuple(os.path.join(folder, "") for folder in folders)
+        self._tests = {checked: True} if checks_a_test else {}
+        self._standings: dict[str, Standing] = {}
+
+    def is_test(self, module: str) -> bool:
+        if module not in self._tests:
+            self._tests[module] = bool(_TEST_MODULE.search(module))
+        return self._tests[module]
+
+    def is_checked(self, module: str) -> bool:
+        return package(module) == package(self._checked)
+
+    def standing(self, module: str) -> Standing:
+        if module not in self._standings:
+            self._standings[module] = self._judge(module)
+        return self._standings[module]
+
+    def _judge(self, module: str) -> Standing:
+        if not module or within(module, *self.packages) or self.is_checked(module):
+            return Standing.OWN
+        if package(module) in sys.stdlib_module_names:
+            return Standing.STANDARD_LIBRARY
+        # Unless packages are named, the user's own are those that lie in the project.
+        if (not self.packages or self.is_test(module)) and self._lies_in_project(module):
+            return Standing.OWN
+        return Standing.DEPENDENCY
+
+    def _lies_in_project(self, module: str) -> bool:
+        file = file_of(module)
+        return file.startswith(self._project) and not _INSTALLED.search(file)
