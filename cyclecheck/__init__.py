@@ -14,10 +14,14 @@ if TYPE_CHECKING:
     from cyclecheck._checks.no_new_resources import assert_no_new_resources
     from cyclecheck._checks.no_new_tensors import assert_no_new_tensors
     from cyclecheck._checks.show_backrefs import show_backrefs
-    from cyclecheck._watch.watcher import watch
     from cyclecheck._checks.why_alive import why_alive
-    from cyclecheck._probe.allocators.devices import get_memory_info, get_memory_usage, reset_memory_stats
+    from cyclecheck._probe.allocators.devices import (
+        get_memory_info,
+        get_memory_usage,
+        reset_memory_stats,
+    )
     from cyclecheck._report import Finding, LeakError, Report
+    from cyclecheck._watch.watcher import watch
 del TYPE_CHECKING
 
 __version__ = "0.1.0"

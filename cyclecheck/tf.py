@@ -12,7 +12,11 @@ from cyclecheck._checks.tensorflow import (
     memory_profiler_is_available,
     run_in_graph_and_eager_modes,
 )
-from cyclecheck._probe.allocators.devices import get_memory_info, get_memory_usage, reset_memory_stats
+from cyclecheck._probe.allocators.devices import (
+    get_memory_info,
+    get_memory_usage,
+    reset_memory_stats,
+)
 
 __all__ = [
     "MemoryChecker",

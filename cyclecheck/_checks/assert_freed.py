@@ -2,15 +2,17 @@
 
 import weakref
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from types import TracebackType
 
-from cyclecheck._probe.heap import collect_fully
-from cyclecheck._leaks.holders import find_holders
-from cyclecheck._probe.roots import CallerState
-from cyclecheck._leaks.results import leak_result
+from cyclecheck._checks.holders import holders_of, search_for
+from cyclecheck._checks.options import Common
+from cyclecheck._checks.run import caller, failure, origin_of_frame, warn
+from cyclecheck._leaks.results import unheld, with_notes
+from cyclecheck._model.findings import Result, doubt_notes
 from cyclecheck._model.rules import Rules
-from cyclecheck._checks.run import caller, failure, origin_of_frame
-from cyclecheck._model.findings import Result, merge_results
+from cyclecheck._probe.collecting import collect_fully
+from cyclecheck._probe.reading import unread
 
 
 class _Freed(AbstractContextManager[None]):
@@ -42,23 +44,34 @@ class _Freed(AbstractContextManager[None]):
 
     def _verdict(self) -> Result | None:
         collect_fully()
-        rules = Rules(origin_of_frame(caller()), strict=True)
-        if self._strong:  # let go of those that only we hold, which may free the others
-            suspects = self._strong.copy()
-            holders = find_holders(suspects, CallerState(), rules, collected=True)
-            held = {key for group in holders.groups for key in group.members}
-            self._strong[:] = [obj for obj in self._strong if id(obj) in held]
+        rules = Common(strict=True).rules(origin_of_frame(caller()))
+        if self._strong:
+            self._drop_unheld(rules)
             collect_fully()
         suspects = [obj for obj in map(weakref.ref.__call__, self._weak) if obj is not None]
         suspects += self._strong
         self._strong.clear()
         if not (count := len(suspects)):
             return None
-        holders = find_holders(suspects, CallerState(), rules)
+        try:
+            result = holders_of(suspects, rules)
+        except MemoryError as error:
+            fact = ("Holder", f"not looked for: {unread(error)}.")
+            result = Result(
+                (replace(unheld("objects", rules, count, facts=[fact]), kind="retained"),)
+            )
         note = f"Still alive after the block and a collection: {count:,} of the given objects."
-        return merge_results(
-            [leak_result(holders.groups, rules), holders.cycles, Result(notes=(note,))]
-        )
+        return with_notes(result, note)
+
+    def _drop_unheld(self, rules: Rules) -> None:
+        """Let go of the objects that only we hold, which may free the others."""
+        try:
+            search, _ = search_for(self._strong.copy(), rules)
+            held = {address for holder in search.holders() for address in holder.members}
+        except MemoryError as error:
+            held = set()
+            warn(doubt_notes([unread(error)])[0])
+        self._strong[:] = [obj for obj in self._strong if id(obj) in held]
 
 
 def assert_freed(*objects: object) -> AbstractContextManager[None]:

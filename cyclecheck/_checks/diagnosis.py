@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from cyclecheck._probe.heap import collect_fully
-from cyclecheck._leaks.series import Series, take_reading
-from cyclecheck._probe.tracing import traced_lines, tracing
-from cyclecheck._leaks import hints as leak_hints
-from cyclecheck._leaks.device_growth import device_finding
-from cyclecheck._leaks.results import leak_result, types_text, unheld
-from cyclecheck._leaks.explain import as_growth
-from cyclecheck._model.rules import Rules
 from cyclecheck._checks.options import Common
+from cyclecheck._checks.readings import Readings
 from cyclecheck._checks.run import Run
+from cyclecheck._leaks import hints
+from cyclecheck._leaks.device_growth import device_finding
+from cyclecheck._leaks.explain import as_growth
+from cyclecheck._leaks.results import leak_result, types_text, unheld
 from cyclecheck._model.findings import Result
+from cyclecheck._model.rules import Rules
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import counted, size
+from cyclecheck._probe.collecting import collect_fully
+from cyclecheck._probe.tracing import traced_lines, tracing
 
 _MOST_CALLS = 1000  # these three are for each of two rounds
 _MOST_BYTES = 10_000_000
@@ -56,12 +56,12 @@ def diagnose(
     groups = [
         group
         for group in groups
-        if group.bytes >= most / 20
+        if group.bytes + group.others_part >= most / 20
         and (group.count >= extra / 100 or group.bytes >= rate * extra / 20)
     ]
     result = leak_result(groups, rules, growth=True)
     in_python = sum(lines.values()) >= 0.2 * rate
-    if gained := sum((group.gained for group in groups), Counter[str]()):
+    if gained := sum((group.gain.types for group in groups), Counter[str]()):
         facts.append(("Types", f"{types_text(gained)} in {counted(extra, 'more call')}"))
     if lines and (groups or in_python):
         line = max(lines, key=lines.__getitem__)
@@ -75,8 +75,8 @@ def diagnose(
         elif device:
             findings = [device_finding(device, rules)]
         else:
-            findings = [unheld("native heap", rules, fix=leak_hints.NATIVE)]
-    findings = findings or [unheld("Python heap", rules, fix=leak_hints.BLOCKS)]
+            findings = [unheld("native heap", rules, fix=hints.NATIVE)]
+    findings = findings or [unheld("Python heap", rules, fix=hints.BLOCKS)]
     findings[0] = replace(
         as_growth(findings[0], growth, "bytes", calls, facts),
         bytes=max(growth[-1], findings[0].bytes),
@@ -88,8 +88,8 @@ def _more_calls(
     f: Callable[[], object], run: Run, rules: Rules, calls: int, seconds: float
 ) -> tuple[int, list[Survivors], dict[str, float]]:
     """Run two rounds. Return the calls made, what grew, and the bytes a call by allocating line."""
-    series = Series(rules)
-    take_reading(series, run.caller_state())
+    readings = Readings(rules)
+    readings.take(run.caller_state())
     with tracing():
         # Tracing can slow the calls many times over, so the clock decides how long a round is.
         deadline, done = time.monotonic() + min(seconds / 2, 2 * _MOST_SECONDS), 1
@@ -100,9 +100,13 @@ def _more_calls(
             done += 1
         collect_fully()
         after = traced_lines()
-    take_reading(series, run.caller_state(), name=False)
+    readings.take(run.caller_state(), name=False)
     for _ in range(done):
         f()
-    take_reading(series, run.caller_state())
+    readings.take(run.caller_state())
     grown = {line: (held - before.get(line, 0)) / max(done - 1, 1) for line, held in after.items()}
-    return 2 * done, series.growing(), {line: each for line, each in grown.items() if each > 0}
+    return (
+        2 * done,
+        readings.series.growing(),
+        {line: each for line, each in grown.items() if each > 0},
+    )

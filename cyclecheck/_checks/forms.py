@@ -9,9 +9,9 @@ from contextlib import closing
 from types import FunctionType, TracebackType
 from typing import Any, TypeVar, cast
 
-from cyclecheck._probe.adapters import TENSORFLOW
 from cyclecheck._checks.options import wrong_type
 from cyclecheck._checks.run import Check, Run, Script, caller, conclude, origin_of, origin_of_frame
+from cyclecheck._probe.adapters import TENSORFLOW
 from cyclecheck._probe.frames import GENERATORS, running_loop
 from cyclecheck._probe.introspect import class_name, is_a, mro, namespace
 

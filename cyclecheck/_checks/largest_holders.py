@@ -1,10 +1,13 @@
 """largest_holders: what holds the memory now."""
 
-from cyclecheck._leaks.largest import find_largest
-from cyclecheck._leaks.largest_result import holders_result
 from cyclecheck._checks import options
 from cyclecheck._checks.options import Ignore
+from cyclecheck._checks.run import unread_report
+from cyclecheck._heap.roots import Heap
+from cyclecheck._leaks.largest import find_largest
+from cyclecheck._leaks.largest_result import holders_result
 from cyclecheck._model.shapes import Origin
+from cyclecheck._probe.reading import read_heap
 from cyclecheck._report import Report
 
 
@@ -20,4 +23,9 @@ def largest_holders(*, tensors: bool = False, min_bytes: int = 0, ignore: Ignore
     """
     common = options.common(ignore, strict=True, min_bytes=min_bytes)
     rules = common.rules(Origin("__main__", "<module>"))
-    return Report(holders_result(find_largest(rules, options.flag("tensors", tensors)), rules))
+    options.flag("tensors", tensors)
+    try:
+        largest = find_largest(Heap(read_heap()), rules, tensors)
+    except MemoryError as error:
+        return unread_report(error)
+    return Report(holders_result(largest, rules))

@@ -4,16 +4,19 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from types import TracebackType
 from typing import Self
 
+from cyclecheck._checks import options
+from cyclecheck._checks.options import Ignore, OutputDir
+from cyclecheck._checks.readings import Readings
+from cyclecheck._checks.run import caller, failure, origin_of_frame, warn
 from cyclecheck._leaks.census import SCALARS, Census
-from cyclecheck._probe.roots import CallerState
-from cyclecheck._leaks.series import Series, take_reading
 from cyclecheck._leaks.device_growth import judge_devices
-from cyclecheck._leaks.results import leak_result, types_text, unheld, with_notes
 from cyclecheck._leaks.explain import as_growth
+from cyclecheck._leaks.results import leak_result, types_text, unheld, with_notes
+from cyclecheck._leaks.rule import STEADY, steps_of
 from cyclecheck._leaks.unheld_growth import (
     block_growth,
     has_holder,
@@ -21,21 +24,18 @@ from cyclecheck._leaks.unheld_growth import (
     rises_text,
     with_unheld,
 )
-from cyclecheck._leaks.tracks import is_steady
-from cyclecheck._checks import options
-from cyclecheck._checks.options import Ignore, OutputDir
-from cyclecheck._checks.run import caller, failure, origin_of_frame, warn
-from cyclecheck._probe.allocators import native as native_heap
-from cyclecheck._probe.allocators.blocks import allocated_blocks
-from cyclecheck._probe.allocators.devices import DeviceHistory
-from cyclecheck._probe.allocators.gauge import Gauge
-from cyclecheck._probe.allocators.process import resident
+from cyclecheck._model.devices import DeviceHistory
 from cyclecheck._model.findings import Finding, Result, doubt_notes
 from cyclecheck._model.shapes import Origin
 from cyclecheck._model.survivors import Survivors
+from cyclecheck._probe.allocators import native as native_heap
+from cyclecheck._probe.allocators.blocks import allocated_blocks
+from cyclecheck._probe.allocators.gauge import Gauge
+from cyclecheck._probe.allocators.process import resident
+from cyclecheck._probe.introspect import dotted_name, is_a
+from cyclecheck._probe.roots import CallerState
 from cyclecheck._render import table, text
 from cyclecheck._report import Report
-from cyclecheck._probe.introspect import dotted_name, is_a
 
 _ENOUGH = 4  # intervals before a pattern in numbers, strings, sizes or native bytes means anything
 _LEAST_RESIDENT = 500_000  # bytes an interval; less is lost among whole pages
@@ -76,7 +76,8 @@ class MemoryChecker:
     def _start(self, origin: Origin) -> None:
         self._rules = self._options.rules(origin)
         self._census = Census()
-        self._series = Series(self._rules, misses=1, census=self._census)
+        self._readings = Readings(self._rules, misses=1, census=self._census)
+        self._series, self._rule = self._readings.series, self._readings.rule
         self._blocks, self._heap = Gauge(allocated_blocks), Gauge(native_heap.heap_in_use)
         self._devices = DeviceHistory()
         self._resident: list[int] | None = None  # after each snapshot, if it has to stand in
@@ -108,9 +109,9 @@ class MemoryChecker:
         if not self._inside:
             raise RuntimeError("record_snapshot() must be called inside `with MemoryChecker():`")
         native = self._native is not False and self._resident is None
-        gauges = [self._blocks, self._heap][: 1 + native]
+        gauges = [self._blocks, self._heap] if native else [self._blocks]
         devices = None if self._native is False else self._devices
-        take_reading(self._series, CallerState(), gauges, devices=devices)
+        self._readings.take(CallerState(), gauges, devices=devices)
         if self._resident is not None:
             self._resident.append(resident())
 
@@ -148,7 +149,7 @@ class MemoryChecker:
             # The untracked parts of an allowed object, such as its dict, come with it.
             if group.route.end.key in allowed.keys() - excess.keys():
                 for name in self._census.loose & excess.keys():
-                    excess[name] -= group.gained.pop(name, 0)
+                    excess[name] -= group.gain.types.pop(name, 0)
         excess = {name: count for name, count in excess.items() if count > allowed[name]}
         result = self._by_type(
             {name: count - allowed[name] for name, count in excess.items()}, groups
@@ -157,6 +158,8 @@ class MemoryChecker:
         self._conclude(with_notes(result, note) if result.findings else result)
 
     def _changes(self) -> dict[str, list[int]]:
+        if self._readings.failure:
+            return {}
         if self._series.readings < 2:
             raise RuntimeError(
                 f"MemoryChecker needs at least two snapshots to compare, and has "
@@ -168,16 +171,18 @@ class MemoryChecker:
         """Explain types that have `excess` too many objects, unless those are set aside."""
         changes, rules = self._changes(), self._rules
         left = Counter(excess)
-        groups = [group for group in groups if not left.keys().isdisjoint(group.gained)]
+        groups = [group for group in groups if not left.keys().isdisjoint(group.gain.types)]
         excused = [group for group in groups if not leak_result([group], rules).findings]
         for group in excused:
-            left.subtract(group.gained)
+            left.subtract(group.gain.types)
         left = +left
-        groups = excused + [g for g in groups if g not in excused and left.keys() & g.gained.keys()]
-        held = {name for group in groups for name in group.gained}
+        groups = excused + [
+            g for g in groups if g not in excused and left.keys() & g.gain.types.keys()
+        ]
+        held = {name for group in groups for name in group.gain.types}
         facts = ("Holder", "no single one has gained them.")
         loose = [unheld(n, rules, left[n], facts=[("Type", n), facts]) for n in left.keys() - held]
-        result = leak_result(groups, rules, growth=True, others=loose * (groups == excused))
+        result = leak_result(groups, rules, growth=True, others=loose if groups == excused else ())
         series = list(
             accumulate(map(sum, zip(*map(changes.__getitem__, excess), strict=True)), initial=0)
         )
@@ -187,16 +192,18 @@ class MemoryChecker:
 
     def _leaks(self) -> Result:
         changes, intervals = self._changes(), self._series.readings - 1
-        least = max(intervals - 1, 1)
+        if self._readings.failure:
+            return Result(notes=doubt_notes(self._readings.doubts))
+        least = self._rule.needed(intervals)
         rises = {name: [step for step in steps if step > 0] for name, steps in changes.items()}
         leaking = {
             name: rises[name] for name in rises.keys() - SCALARS if len(rises[name]) >= least
         }
         groups = self._series.growing()
         if intervals < _ENOUGH:  # TensorFlow's rule alone
-            groups = [group for group in groups if not leaking.keys().isdisjoint(group.gained)]
+            groups = [group for group in groups if not leaking.keys().isdisjoint(group.gain.types)]
         result = leak_result(groups, self._rules, growth=True)
-        gained = sum((group.gained for group in groups), Counter[str]())
+        gained = sum((group.gain.types for group in groups), Counter[str]())
         # A count can rise each time though no one holder grows each time.
         spread = {name: sum(changes[name]) - least + 1 for name in leaking.keys() - gained.keys()}
         holders = [] if result.findings else self._census.holders(spread)
@@ -210,39 +217,38 @@ class MemoryChecker:
             )
         on_devices, device_notes = judge_devices(
             self._devices,
-            least,
+            self._rule,
             self._rules,
             enough=intervals >= _ENOUGH,
             any_pace=bool(self._native),
         )
-        others, notes = self._native_growth(least, groups, has_holder(result) or bool(on_devices))
+        others, notes = self._native_growth(groups, has_holder(result) or bool(on_devices))
         others += on_devices
         if not has_holder(result):
             if not others and intervals >= _ENOUGH:
-                others = block_growth(self._blocks.steps, least, groups, self._rules)
+                others = block_growth(self._blocks.steps, self._rule, groups, self._rules)
             result = with_unheld(groups, others, self._rules, growth=True)
         return with_notes(result, *device_notes, *notes)
 
     def _native_growth(
-        self, least: int, groups: list[Survivors], explained: bool
+        self, groups: list[Survivors], explained: bool
     ) -> tuple[list[Finding], list[str]]:
         """Return the finding on the native heap, if there is one, and the notes on it."""
         if self._native is False:
             return [], []
         steps, subject, notes = list(self._heap.steps), "The native heap", []
         if self._resident is not None:
-            rises = (now - before for before, now in pairwise(self._resident))
-            steps = [step if step >= _LEAST_RESIDENT else 0 for step in rises]
+            steps = [step if step >= _LEAST_RESIDENT else 0 for step in steps_of(self._resident)]
             subject, notes = "Resident memory", [_NO_NATIVE]
         elif not native_heap.is_exact():
             notes = ["Native figures are psutil's, coarser than glibc's: small leaks can hide."]
-        if sum(step > 0 for step in steps) < least:
+        if not self._rule.holds(steps):
             return [], notes
-        story = f"{subject} grew {rises_text(steps, least)}"
+        story = f"{subject} grew {rises_text(steps, self._rule)}"
         # What is set aside takes native memory too, and more than its objects admit to.
         if explained or sum(steps) <= 2 * sum(group.bytes for group in groups):
             return [], [*notes, f"{story}."]
-        steady = is_steady(steps, least, 0.1 if self._resident is None else 1)
+        steady = replace(self._rule, spread=STEADY if self._resident is None else 1).holds(steps)
         if not (self._native or (steady and len(steps) >= _ENOUGH)):
             return [], [*notes, f"{story}: too irregular or too few to fail without native=True."]
         return [native_growth(steps, self._rules)], [*notes, f"{story}."]
@@ -251,7 +257,7 @@ class MemoryChecker:
         __tracebackhide__ = True
         if result.findings:
             raise failure(result, self._options.output_dir, self._rules.origin.qualname)
-        for note in doubt_notes(self._series.doubts()):
+        for note in doubt_notes(self._readings.doubts):
             warn(note)
 
 

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextlib import closing, nullcontext
 from typing import Any, overload
 
-from cyclecheck._probe.tracing import tracing
-from cyclecheck._probe.collector.observer import Observer
-from cyclecheck._cycles.tally import Tally
 from cyclecheck._checks import options
 from cyclecheck._checks.forms import Decorator, F, apply, require_plain_function
 from cyclecheck._checks.options import Common, Ignore, OutputDir, Scope
 from cyclecheck._checks.run import Check, Run, Script, isolation, origin_of, outcome
+from cyclecheck._cycles.tally import Tally
 from cyclecheck._model.findings import without_small
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._probe.tracing import tracing
 from cyclecheck._report import Report
 
 NAME = "assert_no_garbage_created"
@@ -37,7 +37,7 @@ def garbage_check(
             run.returned.clear()
         tally = Tally(common.rules(run.origin))
         observer = Observer(
-            tally.add, whole_heap=whole_heap, frame=run.frame, shares_threads=run.shares_threads
+            tally, whole_heap=whole_heap, frame=run.frame, shares_threads=run.shares_threads
         )
         with (
             isolation(True) if isolate else nullcontext(),

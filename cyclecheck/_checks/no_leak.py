@@ -10,21 +10,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from cyclecheck._probe import adapters as _frameworks
-from cyclecheck._probe.heap import collect_fully
-from cyclecheck._probe.tracing import tracing
 from cyclecheck._checks import options
 from cyclecheck._checks.diagnosis import diagnose
 from cyclecheck._checks.forms import require_plain_function
 from cyclecheck._checks.options import OutputDir
 from cyclecheck._checks.run import Run, failure, origin_of, warn
+from cyclecheck._model.findings import Result
+from cyclecheck._model.text import size
+from cyclecheck._probe import adapters
 from cyclecheck._probe.allocators import devices, native
 from cyclecheck._probe.allocators.blocks import LARGEST_BLOCK
 from cyclecheck._probe.allocators.process import resident
-from cyclecheck._model.findings import Result
-from cyclecheck._model.text import size
-from cyclecheck._render import text
+from cyclecheck._probe.collecting import collect_fully
 from cyclecheck._probe.interpreter import FREE_THREADED
+from cyclecheck._probe.tracing import tracing
+from cyclecheck._render import text
 
 TIME_CAP = 60.0  # seconds
 
@@ -171,7 +171,7 @@ def assert_no_leak(
     limit = _limit(increase_threshold_absolute_mb)
     common = options.common(output_dir=output_dir)
     run = Run(origin_of(f), f)
-    tensorflow = _frameworks.TENSORFLOW
+    tensorflow = adapters.TENSORFLOW
     with tensorflow.eager_mode() if tensorflow.is_imported() else contextlib.nullcontext():
         if calls != 1:
             f()

@@ -5,21 +5,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, overload
 
-from cyclecheck._probe import adapters as _frameworks
-from cyclecheck._leaks.series import Series, take_reading
-from cyclecheck._probe.tracing import tracing
-from cyclecheck._leaks.results import leak_result, types_text, with_notes
-from cyclecheck._leaks.unheld_growth import block_growth, has_holder, with_unheld
 from cyclecheck._checks import options
 from cyclecheck._checks.forms import Decorator, F, apply
 from cyclecheck._checks.options import Common, Ignore, OutputDir
+from cyclecheck._checks.readings import Readings
 from cyclecheck._checks.run import Check, Run, Script
+from cyclecheck._leaks.results import leak_result, types_text, with_notes
+from cyclecheck._leaks.unheld_growth import block_growth, has_holder, with_unheld
+from cyclecheck._model.findings import Result
+from cyclecheck._model.survivors import Drift, Hidden, Survivors
+from cyclecheck._probe import adapters
 from cyclecheck._probe.allocators.blocks import allocated_blocks
 from cyclecheck._probe.allocators.gauge import Gauge
-from cyclecheck._model.findings import Result
-from cyclecheck._model.survivors import Survivors
 from cyclecheck._probe.interpreter import has_other_threads
 from cyclecheck._probe.introspect import dotted_name, is_a
+from cyclecheck._probe.tracing import tracing
 
 NAME = "assert_no_new_objects"
 
@@ -46,11 +46,12 @@ def object_check(
         yield
         if after_each is not None:
             after_each(run)
-        _frameworks.clear_caches()
+        adapters.clear_caches()
 
     def script(run: Run) -> Script:
         rules = common.rules(run.origin)
-        series, blocks = Series(rules), Gauge(allocated_blocks)
+        readings, blocks = Readings(rules), Gauge(allocated_blocks)
+        series, gauges = readings.series, [blocks] if counts_blocks else []
         with tracing(common.trace):
             for number in range(-warmups, measured + 1):
                 if number != -warmups:
@@ -59,23 +60,23 @@ def object_check(
                 if number >= 0 and (
                     series.may_grow(any_growth) or min(blocks.steps, default=0) > 0
                 ):
-                    take_reading(
-                        series, run.caller_state(), [blocks] * counts_blocks, number == measured
-                    )
-        run.doubts += series.doubts()
+                    readings.take(run.caller_state(), gauges, number == measured)
+        run.doubts += readings.doubts
         groups = [group for group in series.growing() if is_wanted(group)]
         result = leak_result(groups, rules)
         if result.findings and has_other_threads():
-            _excuse_other_threads(series, run, groups)
+            _excuse_other_threads(readings, run, groups)
         if not common.trace and any(_needs_a_line(group) for group in groups):
             with tracing():
                 yield from once(run)
-                take_reading(series, run.caller_state())
-            lines = {group.place: group.allocated_at for group in series.growing()}
-            groups = [replace(group, allocated_at=lines.get(group.place, "")) for group in groups]
+                readings.take(run.caller_state())
+            lines = {group.gain.place: group.allocated_at for group in series.growing()}
+            groups = [
+                replace(group, allocated_at=lines.get(group.gain.place, "")) for group in groups
+            ]
         result = leak_result(groups, rules)
-        if not has_holder(result) and len(blocks.steps) == measured:
-            others = block_growth(blocks.steps, measured, groups, rules)
+        if not has_holder(result) and len(blocks.steps) == measured and not readings.failure:
+            others = block_growth(blocks.steps, readings.rule, groups, rules)
             result = with_unheld(groups, others, rules, growth=False)
         run.failed = bool(result.findings)
         run.result = _told(result, groups, measured) if run.failed else result
@@ -84,30 +85,34 @@ def object_check(
         if classes is None:
             return not objects_only or group.objects >= measured
         names = set(map(dotted_name, _with_subclasses(classes)))
-        return sum(group.gained[name] for name in names) >= measured or (
-            not group.objects and not group.drift and not names.isdisjoint(group.route.end.bases)
+        return sum(group.gain.types[name] for name in names) >= measured or (
+            not group.objects
+            and not isinstance(group, Drift)
+            and not names.isdisjoint(group.route.end.bases)
         )
 
     return Check(NAME, script, common, "runs")
 
 
-def _excuse_other_threads(series: Series, run: Run, groups: list[Survivors]) -> None:
+def _excuse_other_threads(readings: Readings, run: Run, groups: list[Survivors]) -> None:
     """A holder that changes while the code stands still may have risen each time by chance."""
-    keys = [group.place for group in groups if group.how and not group.set_aside]
-    if restless := keys and series.restless(run.caller_state(), keys):
+    keys = [group.gain.place for group in groups if group.gain.how and not group.set_aside]
+    if restless := keys and readings.restless(run.caller_state(), keys):
         run.doubts.append("another thread keeps changing a holder that grew, so it was set aside")
         for group in groups:
-            if group.place in restless:
+            if group.gain.place in restless:
                 group.set_aside = _OTHER_THREADS
 
 
 def _needs_a_line(group: Survivors) -> bool:
     """With no holder to name, the line that made the objects is the best clue."""
-    return group.hidden and bool(group.objects) and not (group.closed or group.set_aside)
+    return (
+        isinstance(group, Hidden) and bool(group.objects) and not (group.closed or group.set_aside)
+    )
 
 
 def _told(result: Result, groups: list[Survivors], runs: int) -> Result:
-    gained = sum((group.gained for group in groups if not group.set_aside), Counter[str]())
+    gained = sum((group.gain.types for group in groups if not group.set_aside), Counter[str]())
     if not gained:
         return with_notes(result, f"This happened in each of {runs:,} runs.")
     note = f"The following objects were newly created in {runs:,} runs: {types_text(gained)}"

@@ -7,22 +7,24 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, overload
 
-from cyclecheck._probe.resources import descriptors
-from cyclecheck._resources import holders as resources
-from cyclecheck._probe.resources import starts
-from cyclecheck._probe.resources import workers
-from cyclecheck._probe.heap import Heap, collect_fully
-from cyclecheck._probe.collector.observer import Observer
-from cyclecheck._probe.collector.resources import KINDS, NewResources, may_end
-from cyclecheck._leaks.results import leak_result
-from cyclecheck._model.rules import FIRST_IMPORT
 from cyclecheck._checks import options
 from cyclecheck._checks.forms import Decorator, F, apply
 from cyclecheck._checks.options import Common, Ignore, OutputDir
 from cyclecheck._checks.run import Check, Run, Script
+from cyclecheck._heap.roots import Heap
+from cyclecheck._leaks.results import leak_result
 from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._model.resources import ResourceKind
+from cyclecheck._model.rules import FIRST_IMPORT
+from cyclecheck._probe.collecting import collect_fully
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._probe.collector.resources import KINDS, NewResources, may_end
 from cyclecheck._probe.frames import running_loop
+from cyclecheck._probe.reading import read_heap, unread
+from cyclecheck._probe.resources import descriptors, starts, workers
+from cyclecheck._probe.resources.listing import Live, ResourceListing
+from cyclecheck._resources.holders import with_holders, without_holder
+from cyclecheck._source.routes import Routes
 
 NAME = "assert_no_new_resources"
 
@@ -83,11 +85,15 @@ def _outliving(
     return live, imported
 
 
-def _explain(live: resources.Live, run: Run, common: Common) -> Result:
+def _explain(live: Live, run: Run, common: Common) -> Result:
     rules = common.rules(run.origin)
-    with Heap(run.caller_state(), [live]) as heap:
-        groups = list(resources.grouped(heap, live).values())
-        found = resources.with_holders(heap, groups, rules)
+    listing = ResourceListing(live)
+    try:
+        heap = Heap(read_heap(run.caller_state(), resources=listing, describe_arrays=False))
+        found = with_holders(Routes(heap, rules), heap.reading.notes.resources)
+    except MemoryError as error:
+        run.doubts.append(unread(error))
+        found = [without_holder(group) for group in listing.groups([])]
     return leak_result(found, rules)
 
 

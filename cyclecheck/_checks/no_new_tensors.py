@@ -6,22 +6,24 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
-from cyclecheck._probe import adapters as _frameworks
-from cyclecheck._probe.heap import collect_fully
-from cyclecheck._leaks.holders import find_holders
-from cyclecheck._probe.ownership import with_payload
-from cyclecheck._probe.tracing import tracing
-from cyclecheck._probe.collector.block import Block
-from cyclecheck._probe.collector.observer import Observer
-from cyclecheck._probe.collector.tensors import Handle, NewTensors, Seen, alive
-from cyclecheck._leaks.results import leak_result, with_notes
-from cyclecheck._model.rules import FIRST_IMPORT
 from cyclecheck._checks import options
 from cyclecheck._checks.forms import Decorator, F, apply
 from cyclecheck._checks.options import Common, Ignore, OutputDir
 from cyclecheck._checks.run import Check, Run, Script, isolation
+from cyclecheck._heap.roots import Heap
+from cyclecheck._leaks.holders import HolderSearch
+from cyclecheck._leaks.results import leak_result, with_notes
+from cyclecheck._leaks.weighing import Holder
 from cyclecheck._model.findings import Result
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.rules import FIRST_IMPORT
+from cyclecheck._probe import adapters
+from cyclecheck._probe.collecting import collect_fully
+from cyclecheck._probe.collector.block import Block
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._probe.collector.tensors import Handle, NewTensors, Seen, alive
+from cyclecheck._probe.ownership import with_payload
+from cyclecheck._probe.reading import read_heap, unread
+from cyclecheck._probe.tracing import tracing
 
 NAME = "assert_no_new_tensors"
 
@@ -38,7 +40,7 @@ class _WarmUp:
     @classmethod
     def of(cls, handles: list[Handle]) -> "_WarmUp":
         tensors = alive(handles)
-        seen = Seen(_frameworks.tensors(tensors))
+        seen = Seen(adapters.tensors(tensors))
         return cls(seen, list(map(id, tensors)), list(map(_kind, tensors)), _operations(tensors))
 
     @property
@@ -118,7 +120,7 @@ def tensor_check(
 
 
 def _framework_names(frameworks: object) -> tuple[str, ...]:
-    known = tuple(_frameworks.ADAPTERS)
+    known = tuple(adapters.ADAPTERS)
     names = known if frameworks is None else options.several("frameworks", frameworks)
     for name in names or [None]:
         if not isinstance(name, str) or name not in known:
@@ -130,7 +132,7 @@ def _framework_names(frameworks: object) -> tuple[str, ...]:
 def _settle(handles: Sequence[Handle], names: Sequence[str]) -> None:
     """Free the tensors that only a cache or a cycle holds. A clean run never pays for this."""
     if alive(handles):
-        _frameworks.clear_caches(names)
+        adapters.clear_caches(names)
     if alive(handles):
         collect_fully()
 
@@ -145,14 +147,14 @@ def _not_let_go(handles: list[Handle], run: Run, block: Block | None) -> list[Ha
 
 
 def _kind(tensor: object) -> str:
-    ((adapter, _), *_) = _frameworks.tensors([tensor])
+    ((adapter, _), *_) = adapters.tensors([tensor])
     return f"{id(type(tensor))} {adapter.describe(tensor)}"
 
 
 def _operations(tensors: list[object]) -> set[int]:
     found: set[int] = set()
-    for adapter in _frameworks.active() if tensors else ():
-        found |= adapter.operations(_frameworks.instances(tensors, adapter.tensor_types()))
+    for adapter in adapters.active() if tensors else ():
+        found |= adapter.operations(adapters.instances(tensors, adapter.tensor_types()))
     return found
 
 
@@ -166,35 +168,52 @@ def _explain(
     kinds = {key: _kind(each()) for key, each in fresh.items()}
     freed = earlier.freed()
     suspects = alive(list(fresh.values()))
-    older = [tensor for tensor in alive(earlier.tensors) if id(tensor) not in fresh]
-    holders = find_holders(suspects, caller_state, rules, older=older, tensors=True, collected=True)
-    grown = [group for group in holders.groups if extended.keys() & set(group.members)]
-    others = [group for group in holders.groups if group.members and group not in grown]
-    result = leak_result(grown + _not_replacements(others, kinds, freed), rules)
+    count = len(suspects)
+    suspects += [tensor for tensor in alive(earlier.tensors) if id(tensor) not in fresh]
+    try:
+        heap = Heap(read_heap(caller_state, suspects))
+        suspects.clear()
+        holders = HolderSearch(heap, rules, count, run.young, for_tensors=True).holders()
+    except MemoryError as error:
+        run.doubts.append(unread(error))
+        return Result()
+    grown = [each for each in holders if not extended.keys().isdisjoint(each.members)]
+    others = [each for each in holders if each.members and extended.keys().isdisjoint(each.members)]
+    result = leak_result(
+        [each.survivors for each in grown + _not_replacements(others, kinds, freed)], rules
+    )
     return with_notes(result, "Tensors not deallocated after test:") if result.findings else result
 
 
 def _not_replacements(
-    groups: list[Survivors], kinds: dict[int, str], freed: Counter[str]
-) -> list[Survivors]:
+    holders: list[Holder], kinds: dict[int, str], freed: Counter[str]
+) -> list[Holder]:
     """Leave out the holders whose new tensors take the place of those that were freed.
 
     Like tensors are paired first. A holder that still has the warm-up's tensors has gained, unless
     like ones are left over for it. One that has not is a slot, and may have got another shape.
+    A tensor that is paired in one slot is paired in the others too.
     """
+    paired: set[int] = set()
+
+    def to_pair(holder: Holder) -> list[int]:
+        return [key for key in holder.members if holder.older or key not in paired]
+
     unpaired = []
-    for group in sorted(groups, key=lambda group: group.older > 0):
-        wanted = Counter([kinds[key] for key in group.members])
+    for holder in sorted(holders, key=lambda holder: holder.older > 0):
+        wanted = Counter([kinds[key] for key in to_pair(holder)])
         if wanted <= freed:
             freed = freed - wanted
+            paired.update(holder.members)
         else:
-            unpaired.append(group)
+            unpaired.append(holder)
     spare, gained = freed.total(), []
-    for group in unpaired:
-        if not group.older and len(group.members) <= spare:
-            spare -= len(group.members)
+    for holder in unpaired:
+        if not holder.older and len(to_pair(holder)) <= spare:
+            spare -= len(to_pair(holder))
+            paired.update(holder.members)
         else:
-            gained.append(group)
+            gained.append(holder)
     return gained
 
 

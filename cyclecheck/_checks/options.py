@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 from cyclecheck._model.rules import NOTHING_KNOWN, Known, Rules
 from cyclecheck._model.shapes import Origin
 from cyclecheck._probe.introspect import class_name, dotted_name, is_a
+from cyclecheck._probe.program import RUNNING_PROGRAM
 
 Ignore: TypeAlias = Iterable[type | str] | type | str
 OutputDir: TypeAlias = str | os.PathLike[str] | Literal[False] | None
@@ -36,6 +37,7 @@ class Common:
             self.by_cut,
             self.min_bytes,
             self.known,
+            RUNNING_PROGRAM,
         )
 
 

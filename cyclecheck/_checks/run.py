@@ -10,13 +10,10 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
-from cyclecheck._probe import adapters as _frameworks
-from cyclecheck._probe.roots import CallerState
 from cyclecheck._checks.options import Common, OutputDir
 from cyclecheck._model.findings import Result, doubt_notes
 from cyclecheck._model.shapes import Origin
-from cyclecheck._render import folder, text
-from cyclecheck._report import LeakError, Report
+from cyclecheck._probe import adapters
 from cyclecheck._probe.frames import is_ours
 from cyclecheck._probe.introspect import (
     class_module,
@@ -25,6 +22,10 @@ from cyclecheck._probe.introspect import (
     is_a,
     module_name,
 )
+from cyclecheck._probe.reading import unread
+from cyclecheck._probe.roots import CallerState
+from cyclecheck._render import folder, text
+from cyclecheck._report import LeakError, Report
 
 
 @dataclass(slots=True)
@@ -51,13 +52,13 @@ class Run:
     def caller_state(self) -> CallerState:
         function = innermost(self.function)
         if function is None:
-            return CallerState(frame=self.frame, released=self.returned, new=self.young)
+            return CallerState(frame=self.frame, released=self.returned)
         args = self.args
         if type(self.function) is MethodType:
             args = (self.function.__self__, *args)
         names = function.__code__.co_varnames[: function.__code__.co_argcount]
         arguments = {**dict(zip(names, args, strict=False)), **self.kwargs}
-        return CallerState(function, arguments, released=self.returned, new=self.young)
+        return CallerState(function, arguments, released=self.returned)
 
 
 #: A check's steps. It yields each time the code is to run, so that one script serves plain
@@ -119,7 +120,7 @@ def caller() -> FrameType:
 @contextlib.contextmanager
 def isolation(wanted: bool) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for adapter in _frameworks.active() if wanted else ():
+        for adapter in adapters.active() if wanted else ():
             stack.enter_context(adapter.isolated())
         yield
 
@@ -140,6 +141,13 @@ def outcome(run: Run) -> Result:
     for note in () if run.failed else doubt_notes(run.doubts):
         warn(note)
     return replace(run.result, notes=run.result.notes + doubt_notes(run.doubts))
+
+
+def unread_report(error: MemoryError) -> Report:
+    """Warn that the heap could not be read, and return a report that says so too."""
+    notes = doubt_notes([unread(error)])
+    warn(notes[0])
+    return Report(Result(notes=notes))
 
 
 def conclude(run: Run, check: Check) -> None:

@@ -4,8 +4,8 @@ import io
 import os
 from pathlib import Path
 
-from cyclecheck._files import write_atomically
 from cyclecheck._checks import options
+from cyclecheck._files import write_atomically
 
 _PICTURES = (".dot", ".svg", ".png", ".pdf")
 

@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from cyclecheck._checks import no_new_tensors
+from cyclecheck._checks import no_new_tensors, options
+from cyclecheck._checks.forms import apply, require_plain_function
 from cyclecheck._checks.no_garbage import assert_no_garbage_created
 from cyclecheck._checks.no_new_objects import object_check
-from cyclecheck._leaks.results import unheld
-from cyclecheck._probe.adapters import TENSORFLOW
-from cyclecheck._checks import options
-from cyclecheck._checks.forms import apply, require_plain_function
 from cyclecheck._checks.options import Common, Ignore, OutputDir
 from cyclecheck._checks.run import Run, Script
+from cyclecheck._leaks.results import unheld
+from cyclecheck._probe.adapters import TENSORFLOW
 from cyclecheck._probe.introspect import is_a
+from cyclecheck._source.literals import Literals
 
 
 def memory_profiler_is_available() -> bool:
@@ -63,14 +63,15 @@ def assert_no_new_pyobjects_executing_eagerly(func: Any = None, warmup_iters: in
 
     def script(run: Run) -> Script:
         _tensorflow(name)
+        rules = Common().rules(run.origin)
+        is_literal = Literals(rules.program, rules.origin).has
         with TENSORFLOW.eager_mode():
             for _ in range(warmups):
                 yield
                 _clean_up(run)
-            before = TENSORFLOW.registered()
+            before = TENSORFLOW.registered(is_literal)
             yield from objects.script(run)
-            after = TENSORFLOW.registered()
-        rules = Common().rules(run.origin)
+            after = TENSORFLOW.registered(is_literal)
         grown = [
             unheld(what, rules, added, facts=[("Grew", f"{what}, by {added:,} in three runs")])
             for what, count in after.items()

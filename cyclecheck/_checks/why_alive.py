@@ -2,20 +2,18 @@
 
 import weakref
 
-from cyclecheck._leaks.holders import find_holders
-from cyclecheck._probe.roots import CallerState
-from cyclecheck._leaks.results import leak_result
-from cyclecheck._model.rules import Rules
-from cyclecheck._checks.run import caller, origin_of_frame
-from cyclecheck._model.findings import Result, merge_results
-from cyclecheck._report import Report
+from cyclecheck._checks.holders import holders_of
+from cyclecheck._checks.options import Common
+from cyclecheck._checks.run import caller, origin_of_frame, unread_report
+from cyclecheck._model.findings import Result
 from cyclecheck._probe.introspect import is_a
+from cyclecheck._report import Report
 
 
 def why_alive(obj: object) -> Report:
     """Return a report of what keeps an object, or the target of a weak reference, alive.
 
-    It has a finding for each holder that must let go, and the bytes count once. The caller's own
+    It has a finding for each holder that must let go, and they divide the bytes. The caller's own
     variable is the answer only when nothing else holds the object.
     """
     if is_a(obj, weakref.ref):
@@ -24,9 +22,10 @@ def why_alive(obj: object) -> Report:
             return Report(Result(notes=("The object is gone: its weak reference is dead.",)))
     suspects = [obj]
     del obj
-    rules = Rules(origin_of_frame(caller()), strict=True)
-    holders = find_holders(suspects, CallerState(), rules, every=True)
-    result = merge_results([leak_result(holders.groups, rules), holders.cycles])
+    try:
+        result = holders_of(suspects, Common(strict=True).rules(origin_of_frame(caller())))
+    except MemoryError as error:
+        return unread_report(error)
     if not result.findings:
-        result = Result(notes=("Nothing holds the object but this call.",))
+        result = Result(notes=(*result.notes, "Nothing holds the object but this call."))
     return Report(result)

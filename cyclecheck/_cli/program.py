@@ -12,7 +12,7 @@ from importlib.machinery import BuiltinImporter, PathFinder, SourceFileLoader
 from types import FrameType, ModuleType
 
 from cyclecheck._cli.console import UsageError
-from cyclecheck._source.index import remember_program
+from cyclecheck._probe.program import RUNNING_PROGRAM
 
 # What `python -m` itself calls. The public run_module drops the module's globals when it raises,
 # which would turn every function in it into garbage.
@@ -67,7 +67,8 @@ def prepare(kind: str, words: Sequence[str]) -> Callable[[], object]:
         vars(main).update(__file__=filename, __cached__=None, __loader__=loader)
         _enter(main, list(words), os.path.dirname(os.path.realpath(filename)))
     return lambda: exec(
-        remember_program(compile(source, filename, "exec", dont_inherit=True)), vars(main)
+        RUNNING_PROGRAM.remember_script(compile(source, filename, "exec", dont_inherit=True)),
+        vars(main),
     )
 
 

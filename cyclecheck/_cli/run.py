@@ -5,16 +5,16 @@ import contextlib
 import os
 from dataclasses import replace
 
-from cyclecheck._probe.tracing import tracing
+from cyclecheck._checks.options import Common
 from cyclecheck._cli import console, program
 from cyclecheck._cli.ending import End, run_to_its_end
-from cyclecheck._probe.collector.observer import Observer
 from cyclecheck._cycles.tally import Tally
-from cyclecheck._checks.options import Common
-from cyclecheck._probe.allocators.process import host_memory
 from cyclecheck._model.findings import doubt_notes, without_small
 from cyclecheck._model.shapes import Origin
 from cyclecheck._model.text import size
+from cyclecheck._probe.allocators.process import host_memory
+from cyclecheck._probe.collector.observer import Observer
+from cyclecheck._probe.tracing import tracing
 from cyclecheck._render import text
 from cyclecheck._render.stderr import error_stream
 
@@ -35,7 +35,7 @@ def main(arguments: argparse.Namespace) -> int:
         program.require_importable(name)
     common = Common(tuple(arguments.ignore), arguments.strict, packages=packages, by_cut=True)
     tally = Tally(common.rules(Origin("__main__", "<module>")))
-    observer = Observer(tally.add, whole_heap=True, shares_threads=True)
+    observer = Observer(tally, whole_heap=True, shares_threads=True)
 
     before = host_memory()[1]
 

@@ -3,9 +3,9 @@
 import argparse
 from dataclasses import replace
 
+from cyclecheck._checks.options import Common
 from cyclecheck._cli import console, program
 from cyclecheck._cli.ending import End, run_to_its_end
-from cyclecheck._checks.options import Common
 from cyclecheck._model.shapes import Origin
 from cyclecheck._model.text import counted
 from cyclecheck._render import text

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from cyclecheck._heap.components import cyclic_components, has_loop
-from cyclecheck._model.shapes import Link, Node, Reference, ReferenceKind, Shape
+from cyclecheck._model.shapes import Link, Reference, Shape
 
 _BUDGET = 20_000_000  # edges to visit before settling for a larger set
 
@@ -72,17 +72,6 @@ class Cut:
     @property
     def is_class(self) -> bool:
         return self.links[0][1].key == ".__mro__"
-
-
-def cut_name(source: Node, reference: Reference) -> str:
-    """Name a reference without its index or key."""
-    if reference.key == ".__mro__":
-        return f"class {source.name}"
-    if reference.kind is ReferenceKind.CLOSURE:  # the functions made by one call share the variable
-        return f"{reference.name} in {source.name.rpartition('.<locals>.')[0] or source.name}"
-    if reference.kind is ReferenceKind.LOCAL:
-        return f"{reference.name.lstrip('.')} in {source.name}"
-    return source.name + reference.key
 
 
 def candidates(

@@ -9,10 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from cyclecheck._cycles.cuts import cut_name
 from cyclecheck._model.fingerprints import digest
-from cyclecheck._source.lines import Lines
-from cyclecheck._source.surroundings import Surroundings, surroundings_of
+from cyclecheck._model.program import Program
 from cyclecheck._model.shapes import (
     Assignment,
     Link,
@@ -20,10 +18,13 @@ from cyclecheck._model.shapes import (
     Origin,
     Reference,
     ReferenceKind,
+    cut_name,
     package,
 )
 from cyclecheck._model.source import Body, Value, either
 from cyclecheck._source.bytecode import body_of, read
+from cyclecheck._source.lines import Lines
+from cyclecheck._source.surroundings import Surroundings, surroundings_of
 
 _REMEMBERED = 50_000
 # Comprehensions, which from Python 3.12 have no frame, and the ids in generated names.
@@ -63,8 +64,8 @@ def is_named_in_code(link: Link) -> bool:
 class Edits:
     """The edits of one check."""
 
-    def __init__(self, origin: Origin, packages: tuple[str, ...]) -> None:
-        self._origin, self._packages = origin, packages
+    def __init__(self, program: Program, origin: Origin, packages: tuple[str, ...]) -> None:
+        self._program, self._origin, self._packages = program, origin, packages
         self._lines = Lines(origin, self._surroundings())
         self.owners = self._lines.around.owners
         self._known: dict[Link, tuple[Edit, bool]] = {}
@@ -81,7 +82,7 @@ class Edits:
 
     def _surroundings(self) -> Surroundings:
         module, qualname = self._origin.module, self._origin.qualname
-        return surroundings_of(module, ".test" in f".{qualname}", self._packages)
+        return surroundings_of(self._program, module, ".test" in f".{qualname}", self._packages)
 
     def look_again(self) -> None:
         """Take in the modules that a long program has imported since its last cycle."""

@@ -10,10 +10,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cyclecheck._cycles.cuts import Cut, Tangle, candidates, choose_cuts, cut_name
-from cyclecheck._model.fingerprints import fingerprint
+from cyclecheck._cycles.cuts import Cut, Tangle, candidates, choose_cuts
 from cyclecheck._cycles.loops import Loop, find_loops
-from cyclecheck._model.shapes import Link, Origin
+from cyclecheck._model.fingerprints import fingerprint
+from cyclecheck._model.shapes import Link, Origin, cut_name
 
 _POINTS_BACK = re.compile(r"parent|owner|prev|back|root|graph|manager|context|self", re.IGNORECASE)
 

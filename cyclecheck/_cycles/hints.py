@@ -7,9 +7,9 @@ each hint to each shape that gets it.
 
 from collections.abc import Callable, Sequence
 
-from cyclecheck._probe import adapters as _frameworks
 from cyclecheck._cycles.cuts import Cut, Tangle
 from cyclecheck._cycles.edits import Edit, enters_namespace
+from cyclecheck._model.frameworks import Framework
 from cyclecheck._model.shapes import Link, Node, Reference, ReferenceKind
 from cyclecheck._model.source import Value
 
@@ -59,15 +59,19 @@ class Hints:
     """The hints for the cuts of one shape."""
 
     def __init__(
-        self, tangle: Tangle, cuts: Sequence[Cut], points_back: Callable[[Link], bool]
+        self,
+        tangle: Tangle,
+        cuts: Sequence[Cut],
+        points_back: Callable[[Link], bool],
+        frameworks: Sequence[Framework],
     ) -> None:
         self._tangle, self._cuts, self._points_back = tangle, cuts, points_back
-        self._budget = _BUDGET
+        self._frameworks, self._budget = frameworks, _BUDGET
 
     def for_cut(self, cut: Cut, edit: Edit, loop: Sequence[Link]) -> str:
         """Return the fix for `loop`, which starts with its cut, or "" if none is sure to work."""
-        for adapter in _frameworks.active():
-            if hint := adapter.cycle_hint(loop):
+        for framework in self._frameworks:
+            if hint := framework.cycle_hint(loop):
                 return hint
         reference = loop[0][1]
         name = reference.name.rpartition(" ")[2].removeprefix(".f_locals").strip(".[']")

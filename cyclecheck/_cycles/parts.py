@@ -3,17 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from cyclecheck._cycles.cuts import Cut, Tangle, candidates, choose_cuts, cut_name
-from cyclecheck._cycles.hints import Hints
-from cyclecheck._model.drawing import Drawing
+from cyclecheck._cycles.cuts import Cut, Tangle, candidates, choose_cuts
 from cyclecheck._cycles.edits import Edit, Edits, enters_namespace, is_named_in_code
 from cyclecheck._cycles.former import FormerLoops
+from cyclecheck._cycles.hints import Hints
 from cyclecheck._cycles.loops import Loop, find_loops
-from cyclecheck._source.owners import Standing
 from cyclecheck._cycles.ranking import Ranking
-from cyclecheck._model.rules import BASELINE, OTHER_PACKAGES, Rules, first_reason
+from cyclecheck._model.drawing import Drawing
 from cyclecheck._model.findings import Detail, Edge, Finding, one_name
-from cyclecheck._model.shapes import Link, ReferenceKind, Shape, package
+from cyclecheck._model.rules import BASELINE, OTHER_PACKAGES, Rules, first_reason
+from cyclecheck._model.shapes import Link, ReferenceKind, Shape, cut_name, package
+from cyclecheck._source.owners import Standing
 
 _LOOPS_KEPT = 8
 _SPELLED = 1000  # references of a ring
@@ -132,7 +132,7 @@ class _Explainer:
             loops = former.loops
         else:
             loops = find_loops(tangle.shape, cuts)
-        hints = Hints(tangle, cuts, ranking.points_back)
+        hints = Hints(tangle, cuts, ranking.points_back, self._rules.program.frameworks())
         describer = _Describer(tangle, members, hints, self._rules, self._edits)
         chosen = [
             (cut, loop, edit)

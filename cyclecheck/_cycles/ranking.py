@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
-from cyclecheck._cycles.cuts import Cut, Tangle, candidates, choose_cuts, cut_name
+from cyclecheck._cycles.cuts import Cut, Tangle, candidates, choose_cuts
 from cyclecheck._cycles.edits import Edits, enters_namespace
-from cyclecheck._source.owners import Standing
-from cyclecheck._model.shapes import Link, ReferenceKind
+from cyclecheck._model.shapes import Link, ReferenceKind, cut_name
 from cyclecheck._model.source import Value
+from cyclecheck._source.owners import Standing
 
 _NAMED_AS_BACK = re.compile(r"(?<![a-z])(parent|owner|prev|back(?!end|ground))", re.IGNORECASE)
 # An object can own its `context` or its `root`, so these count only if it did not make the value.

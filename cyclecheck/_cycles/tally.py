@@ -1,35 +1,21 @@
 """Explain cycles, and add up those that are alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from cyclecheck._cycles.edits import Edits
 from cyclecheck._cycles.memo import explain_once
 from cyclecheck._cycles.parts import Explanation, Part
-from cyclecheck._model.rules import FIRST_IMPORT, MOCKS, Rules, mock_by_products
+from cyclecheck._cycles.shape import NamedCycle
+from cyclecheck._heap.garbage import Garbage
+from cyclecheck._model.cycles import Cycle
 from cyclecheck._model.findings import Finding, Payload, Result, merge_findings
+from cyclecheck._model.rules import FIRST_IMPORT, MOCKS, Rules, mock_by_products
 from cyclecheck._model.shapes import Route, Shape, package
+from cyclecheck._source.references import Namer
 
 _NOTABLE = 256  # bytes of payload that are worth a line
-
-
-class Cycle(Protocol):
-    """A shape with what each of its nodes weighs, payload included.
-
-    With `repeats`, it stands for that many further cycles of a shape that was added before. The
-    weights are then their totals, and there are no objects to ask for a payload or a line.
-    """
-
-    repeats: int
-    estimated: bool  # its bytes are
-    shape: Shape
-    bytes: list[int]
-    objects: list[int]
-
-    def payload(self, node: int) -> tuple[Route, int] | None: ...
-    def allocation_site(self, node: int) -> str: ...
 
 
 @dataclass(slots=True)
@@ -55,6 +41,10 @@ class Tally:
         self._set_aside: Counter[str] = Counter()
         self._accepted: set[str] = set()
 
+    def name(self, garbage: Garbage) -> Iterator[NamedCycle]:
+        namer = Namer(garbage.reading, self._rules)
+        return (NamedCycle(namer, cycle) for cycle in garbage.cycles)
+
     def add(self, cycle: Cycle, imported: bool) -> None:
         if imported and not self._rules.strict:
             self._set_aside[FIRST_IMPORT] += cycle.repeats or 1
@@ -76,7 +66,7 @@ class Tally:
 
     def _explain(self, shape: Shape, is_repeat: bool) -> Explanation:
         if self._edits is None:
-            self._edits = Edits(self._rules.origin, self._rules.packages)
+            self._edits = Edits(self._rules.program, self._rules.origin, self._rules.packages)
         elif not is_repeat:
             self._edits.look_again()
         explained = explain_once(shape, self._rules, self._edits)

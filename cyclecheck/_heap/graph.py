@@ -1,65 +1,63 @@
-"""The whole heap as arrays of integers. A node is an object's number in one reading."""
+"""The heap as arrays of integers. A node is an object's number in one reading."""
 
 from array import array
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
 
-from cyclecheck._probe.primitives import primitives
-from cyclecheck._probe.twin.graph import ALIKE, BY_KEY, BY_POSITION, NAMESPACE
-
-__all__ = [
-    "ALIKE",
-    "BY_KEY",
-    "BY_POSITION",
-    "NAMESPACE",
-    "WIDEST",
-    "Graph",
-    "Ints",
-    "nonzero",
-    "view",
-]
+from cyclecheck._heap import twin
+from cyclecheck._heap.loops import loops
 
 Ints = Sequence[int]
-
-#: An object with more slots than this is a collection of like things, not a record.
-WIDEST = 64
 
 _FEW_KINDS = 8
 
 
 def view(column: bytearray, code: Any = "i") -> Any:
-    """Return a column of the reader as 32-bit integers, or as 64-bit ones for the code "q"."""
+    """Return the bytes of a column as 32-bit integers, or as those of another code of `array`."""
     return memoryview(column).cast(code)
 
 
-def nonzero(values: Ints) -> Ints:
-    """Return the places of the values of a 32-bit column that are not 0."""
-    zeros = view(bytearray(4 * len(values)))
-    places: Ints = view(primitives.differing(values, zeros, zeros))
-    return places
+def match(keys: Ints, known: Ints) -> Ints:
+    """Return the position of each of `keys` in `known`, whose keys are distinct, or -1."""
+    positions: Ints = view(loops.look_up(loops.make_index(known), known, keys))
+    return positions
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(eq=False)
 class Graph:
-    """`_runtime/twin/heap.py` describes the columns."""
-
-    kinds: Ints
     addresses: Ints
+    kinds: Ints  # a kind is a class, or for a frame or a generator a class and a function
     sizes: Ints
-    stamps: Ints
-    outside: Ints
-    starts: Ints
+    outside: Ints  # a node's references that no node accounts for, or UNCOUNTED
+    states: Ints
+    starts: Ints  # node n refers to `targets[starts[n] : starts[n + 1]]`
     targets: Ints
-    classes: Ints  # the address of each kind's class
-    layouts: bytes  # how each kind's references are told apart
+    labels: Ints  # beside the targets
+    index: Any  # of the addresses
 
     def __len__(self) -> int:
         return len(self.kinds)
 
+    def nodes_at(self, addresses: Iterable[int]) -> Ints:
+        """Return the node at each address, or -1."""
+        nodes: Ints = view(loops.look_up(self.index, self.addresses, array("q", addresses)))
+        return nodes
+
+    def edges(self, node: int) -> range:
+        return range(self.starts[node], self.starts[node + 1])
+
+    def edges_to(self, node: int, wanted: Container[int]) -> Iterator[int]:
+        return compress(self.edges(node), map(wanted.__contains__, self.successors(node)))
+
     def successors(self, node: int) -> Ints:
         return self.targets[self.starts[node] : self.starts[node + 1]]
+
+    def labelled(self, node: int, label: int) -> list[int]:
+        """Return the targets of the references that have one label."""
+        labels = self.labels[self.starts[node] : self.starts[node + 1]]
+        return list(compress(self.successors(node), map(int(label).__eq__, labels)))
 
     def nodes_of_kinds(self, kinds: Sequence[int]) -> list[int]:
         """A search for a kind's bytes is many times faster than a look at each node."""
@@ -76,17 +74,9 @@ class Graph:
     def degree(self, node: int) -> int:
         return self.starts[node + 1] - self.starts[node]
 
-    def slot(self, source: int, target: int, named: bool = False) -> int:
+    def slot(self, node: int, edge: int, layout: int) -> int:
         """Return what tells a reference from the others of its source, or 0 in a collection."""
-        layout = self.layouts[self.kinds[source]]
-        widest = WIDEST * (2 if layout == BY_KEY else 1)
-        if layout == ALIKE or (self.degree(source) > widest and not named):
-            return 0
-        edges = list(self.successors(source))
-        position = edges.index(target)
-        if layout != BY_KEY:
-            return position + 1
-        return self.addresses[edges[position - 1]] if position % 2 else -1
+        return twin.slot(self.starts, self.targets, self.labels, self.addresses, layout, node, edge)
 
     def way(
         self, start: int, accept: Callable[[int, int], bool], within: Container[int], most: int

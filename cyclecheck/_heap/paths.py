@@ -8,8 +8,9 @@ from array import array
 from collections.abc import Collection, Iterable
 
 from cyclecheck._heap.graph import Graph, Ints, view
-from cyclecheck._probe.primitives import primitives
-from cyclecheck._probe.twin.graph import WATCHED
+from cyclecheck._heap.loops import loops
+from cyclecheck._heap.notes import OURS
+from cyclecheck._heap.twin import WATCHED
 
 _CLOSED = WATCHED - 1
 
@@ -62,7 +63,7 @@ class Tree:
                 if source == target:
                     self.roots.append(target)
         graph = self.graph
-        self.size, (stopped,) = primitives.spread(
+        self.size, stopped = loops.spread(
             graph.starts,
             self._targets,
             graph.kinds,
@@ -96,7 +97,38 @@ class Tree:
         return chain[::-1]
 
 
-class Beyond:
+class Reach:
+    """Answers again and again what some nodes lead to, at a cost that depends on the answer."""
+
+    def __init__(self, graph: Graph, closed: bytearray, barriers: bytes) -> None:
+        """It stays out of our own objects, and of the nodes whose byte in `closed` is not 0."""
+        self._graph, self._closed, self._barriers = graph, closed, barriers
+        self._order, self._parents = array("i", [0]) * len(graph), array("i", [0]) * len(graph)
+
+    def of(self, starts: Iterable[int]) -> Ints:
+        """Return `starts`, closed or not, and all that they lead to."""
+        graph, closed, order = self._graph, self._closed, self._order
+        marks = {node: closed[node] for node in starts}
+        for number, node in enumerate(marks):
+            order[number], closed[node] = node, _CLOSED
+        size, _ = loops.spread(
+            graph.starts,
+            graph.targets,
+            graph.kinds,
+            self._barriers,
+            self._parents,
+            closed,
+            order,
+            0,
+            len(marks),
+            OURS - 1,
+        )
+        for node in order[:size]:
+            closed[node] = marks.get(node, 0)
+        return order[:size]
+
+
+class Unreached:
     """The nodes of a tree that no phase before `phase` reaches."""
 
     def __init__(self, tree: Tree, phase: int) -> None:
@@ -109,12 +141,11 @@ class Beyond:
 def _without(graph: Graph, references: Collection[tuple[int, int]]) -> Ints:
     """Return the graph's targets, with each of `references` turned back to its source."""
     targets = array("i")
-    targets.frombytes(bytes(graph.targets))
+    targets.frombytes(memoryview(graph.targets).cast("B"))  # type: ignore[arg-type]
     gone: dict[int, set[int]] = {}
     for source, target in references:
         gone.setdefault(source, set()).add(target)
     for source, ends in gone.items():
-        for edge in range(graph.starts[source], graph.starts[source + 1]):
-            if targets[edge] in ends:
-                targets[edge] = source
+        for edge in graph.edges_to(source, ends):
+            targets[edge] = source
     return targets

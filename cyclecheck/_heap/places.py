@@ -4,16 +4,23 @@ An address does not identify an object from one reading to the next: a value tha
 new object each time, and a new object often has the address of one that died. So objects are
 compared by where they are. A place is a path from a root in which the entries of a collection are
 not told apart, such as `shop.CARTS[*].items`. Its key is the same in every reading.
+
+The links of a chain, and the nodes of a tree, are one place however deep they lie. Otherwise each
+would be a place of its own, and none of those would be seen to grow.
 """
 
 from array import array
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
-from cyclecheck._heap.graph import WIDEST, Graph, Ints, view
+from cyclecheck._heap.format import UNCOUNTED
+from cyclecheck._heap.graph import Ints, match, view
+from cyclecheck._heap.loops import loops
 from cyclecheck._heap.paths import Tree
-from cyclecheck._probe.primitives import primitives
+from cyclecheck._heap.reading import Reading
+
+_T = TypeVar("_T")
 
 
 class Places(NamedTuple):
@@ -21,59 +28,65 @@ class Places(NamedTuple):
     keys: Ints
     parents: Ints  # -1 for a root
     firsts: Ints  # a node in each
+    links: Ints  # those of its nodes that lie beneath another of them
     counts: Ints  # its nodes
     references: Ints  # theirs
     own: Ints  # their size
     bytes: Ints  # in it and beneath it
     objects: Ints
-    by_kind: Ints  # the number of nodes of each class
+    by_kind: Ints  # the number of nodes of each kind
+    anonymous: Container[int]  # the keys of the roots that are known only by their kind
 
     def find(self, keys: Iterable[int]) -> Ints:
         """Return the place of each key, or -1."""
         wanted = array("q", keys)
-        return view(primitives.match(wanted, self.keys)) if wanted else ()
+        return match(wanted, self.keys) if wanted else ()
+
+    def total(self, tree: Tree) -> int:
+        return sum(self.bytes[place] for place in {self.of_node[n] for n in tree.roots} - {-1})
+
+    def nearest(self, place: int, known: dict[int, _T]) -> _T:
+        """Return what `known` has for a place or for the nearest above it, and remember that.
+
+        It must have an entry for -1.
+        """
+        way = []
+        while place not in known:
+            way.append(place)
+            place = self.parents[place]
+        known.update(dict.fromkeys(way, known[place]))
+        return known[place]
 
 
-def places_of(tree: Tree, size: int, root_keys: Iterable[int]) -> Places:
-    """Sort the first `size` nodes of a tree into places. `root_keys` has a key for each root."""
-    graph = tree.graph
-    columns = primitives.places(
-        graph.starts,
-        graph.targets,
-        graph.kinds,
-        graph.addresses,
-        graph.sizes,
-        graph.classes,
-        graph.layouts,
+def places_of(
+    reading: Reading,
+    tree: Tree,
+    length: int,
+    root_keys: Ints,
+    anonymous: Container[int] = (),
+    sizes: Ints | None = None,
+) -> Places:
+    """Sort the first `length` nodes of a tree into places. `root_keys` has a key for each root."""
+    columns = loops.places(
+        reading.starts,
+        reading.targets,
+        reading.labels,
+        reading.kinds,
+        reading.addresses,
+        reading.sizes if sizes is None else sizes,
+        reading.identities,
+        reading.layouts,
         tree.parents,
-        memoryview(tree.order)[:size],
-        array("q", root_keys),
-        WIDEST,
+        memoryview(tree.order)[:length],
+        root_keys,
     )
-    return Places(*map(view, columns, "iqiiiiqqii"))
-
-
-class Baseline(NamedTuple):
-    """What is kept of a reading, to compare the next with."""
-
-    addresses: Ints
-    stamps: Ints
-    outside: Ints
-    keys: Ints
-    counts: Ints
-    references: Ints
-    own: Ints
-    bytes: Ints
-    objects: Ints
-
-    @classmethod
-    def of(cls, graph: Graph, places: Places) -> "Baseline":
-        return cls(graph.addresses, graph.stamps, graph.outside, places.keys, *places[4:9])
+    return Places._make([*map(view, columns, "iqiiiiiqqii"), anonymous])
 
 
 class Step(NamedTuple):
     """By how much a place changed between two readings."""
 
+    links: int
     nodes: int
     references: int
     own: int
@@ -81,16 +94,65 @@ class Step(NamedTuple):
     objects: int
     replaced: bool  # some of its nodes made way for new ones
 
+    @property
+    def heads(self) -> int:
+        """The nodes that are no links."""
+        return self.nodes - self.links
+
+    @property
+    def is_gain(self) -> bool:
+        return max(self.references, self.bytes, self.objects) > 0
+
+    def then(self, later: "Step") -> "Step":
+        totals = [first + second for first, second in zip(self[:-1], later, strict=False)]
+        return Step._make([*totals, self.replaced or later.replaced])
+
+
+class Earlier(NamedTuple):
+    """What is kept of a reading, to compare the next with."""
+
+    addresses: Ints
+    address_index: Any
+    stamps: Ints
+    outside: Ints
+    keys: Ints
+    totals: Mapping[str, Ints]  # the columns of its places, by the fields of a Step
+
+    @classmethod
+    def of(cls, reading: Reading, places: Places) -> "Earlier":
+        columns = (reading.addresses, reading.index, reading.stamps, reading.outside)
+        return cls(*columns, places.keys, _totals(places))
+
+    @property
+    def size(self) -> int:
+        """The bytes that it takes."""
+        columns: list[Any] = [*self[:-1], *self.totals.values()]
+        return sum(memoryview(each).nbytes for each in columns if not isinstance(each, dict))
+
+
+def _totals(places: Places) -> dict[str, Ints]:
+    return {
+        "links": places.links,
+        "nodes": places.counts,
+        "references": places.references,
+        "own": places.own,
+        "bytes": places.bytes,
+        "objects": places.objects,
+    }
+
 
 class Change:
     """The difference between a reading and the one before."""
 
-    def __init__(self, graph: Graph, places: Places, before: Baseline) -> None:
-        self.graph, self.places, self._before = graph, places, before
-        self._nodes: Ints = view(primitives.match(graph.addresses, before.addresses))
-        self._places: Ints = view(primitives.match(places.keys, before.keys))
+    def __init__(self, reading: Reading, places: Places, before: Earlier) -> None:
+        self.reading, self.places, self._before = reading, places, before
+        self._totals = _totals(places)
+        self._nodes: Ints = view(
+            loops.look_up(before.address_index, before.addresses, reading.addresses)
+        )
+        self._places = match(places.keys, before.keys)
         #: The nodes that are new, or that differ in their size or references.
-        self.fresh: Ints = view(primitives.differing(graph.stamps, before.stamps, self._nodes))
+        self.fresh: Ints = view(loops.differing(reading.stamps, before.stamps, self._nodes))
         self._born = Counter([places.of_node[node] for node in self.fresh if self.is_born(node)])
 
     def is_born(self, node: int) -> bool:
@@ -113,25 +175,27 @@ class Change:
 
     def step(self, place: int) -> Step:
         at = self._places[place]
-        nodes, references, own, held, objects = (
-            now[place] - (before[at] if at >= 0 else 0)
-            for now, before in zip(self.places[4:9], self._before[4:], strict=True)
-        )
-        return Step(nodes, references, own, held, objects, self._born[place] > max(nodes, 0))
+        gains = {
+            name: now[place] - (self._before.totals[name][at] if at >= 0 else 0)
+            for name, now in self._totals.items()
+        }
+        return Step(**gains, replaced=self._born[place] > max(gains["nodes"], 0))
 
     def recounted(self) -> dict[int, int]:
         """Return by how much the number of nodes changed, for each place where it did."""
-        now, before, at = self.places.counts, self._before.counts, self._places
+        now, before, at = self.places.counts, self._before.totals["nodes"], self._places
         return {
             place: now[place] - (before[at[place]] if at[place] >= 0 else 0)
-            for place in view(primitives.differing(now, before, at))
+            for place in view(loops.differing(now, before, at))
         }
 
     def drifts(self) -> dict[int, int]:
         """Return the change in unexplained references, for each older node that has one."""
-        now, before, at = self.graph.outside, self._before.outside, self._nodes
+        now, before, at = self.reading.outside, self._before.outside, self._nodes
         return {
             node: now[node] - before[at[node]]
-            for node in view(primitives.differing(now, before, at))
-            if at[node] >= 0 and self.places.of_node[node] >= 0
+            for node in view(loops.differing(now, before, at))
+            if at[node] >= 0
+            and self.places.of_node[node] >= 0
+            and UNCOUNTED not in (now[node], before[at[node]])
         }

@@ -5,14 +5,17 @@ at an object whose bytes are spread over many: that is a holder. Each byte has o
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from cyclecheck._heap.graph import BY_POSITION, Graph, Ints
+from cyclecheck._heap.graph import Ints
 from cyclecheck._heap.places import Places
+from cyclecheck._heap.reading import Reading
+from cyclecheck._heap.twin import BY_POSITION
 
 _GOOD_PART, _MOST = 0.15, 0.8
 _DEEPEST = 16
+_FEW_LINKS = 8
 
 
 @dataclass(slots=True)
@@ -24,23 +27,28 @@ class Accumulation:
         return by_place[self.place] - sum(by_place[place] for place in self.apart)
 
 
-def accumulations(
-    graph: Graph, places: Places, least: int, is_whole: Callable[[int], bool]
-) -> Iterator[Accumulation]:
-    """Yield those of at least `least` bytes. A node that `is_whole` is not looked into."""
+def accumulations(reading: Reading, places: Places, least: int) -> Iterator[Accumulation]:
+    """Yield those of at least `least` bytes. A tensor is not looked into."""
     held = places.bytes
     beneath: dict[int, list[int]] = {}
     for place in [place for place, amount in enumerate(held) if amount >= least]:
         beneath.setdefault(places.parents[place], []).append(place)
 
     def kind(place: int) -> int:
-        return graph.kinds[places.firsts[place]]
+        return reading.kinds[places.firsts[place]]
 
     def parts(place: int, above: tuple[int, ...]) -> list[int]:
-        single = [each for each in beneath.get(place, ()) if places.counts[each] == 1]
+        single = [
+            each for each in beneath.get(place, ()) if places.counts[each] - places.links[each] == 1
+        ]
         if not above:  # a module's variables have nothing to do with each other
             return single
-        if len(above) > _DEEPEST or is_whole(places.firsts[place]):
+        if places.links[place] and places.counts[place] > _FEW_LINKS:  # a chain or a tree
+            return []
+        if (
+            len(above) > _DEEPEST
+            or reading.addresses[places.firsts[place]] in reading.notes.tensors
+        ):
             return []
         large = [each for each in single if held[each] >= _GOOD_PART * held[place]]
         # Records of one class, side by side or one behind the other, are entries or links.
@@ -48,7 +56,7 @@ def accumulations(
         return [
             each
             for each in large
-            if graph.layouts[kind(each)] != BY_POSITION
+            if reading.layout(places.firsts[each]) != BY_POSITION
             or records[kind(each)] == 1
             or (held[each] >= _MOST * held[place] and kind(each) not in (*above, kind(place)))
         ]

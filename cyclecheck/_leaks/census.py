@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, replace
 
-from cyclecheck._leaks.growers import Growers
-from cyclecheck._probe.heap import Heap
 from cyclecheck._heap.places import Change, Places
+from cyclecheck._heap.records import HAS_GC
+from cyclecheck._heap.roots import Heap
+from cyclecheck._leaks.growers import Growers
 from cyclecheck._model.survivors import Survivors
-from cyclecheck._probe.introspect import HAS_GC, dotted_name, flags
 
 #: Values that come and go with the code's variables.
 SCALARS = frozenset({"int", "float", "complex", "str", "bool", "NoneType"})
@@ -18,7 +18,7 @@ _KEPT = 300
 
 
 @dataclass(slots=True)
-class _Gain:
+class _Increase:
     """A place that has more objects than it had."""
 
     survivors: Survivors
@@ -31,7 +31,7 @@ class Census:
         self._first: dict[str, int] = {}
         self._latest: dict[str, int] = {}
         self._steps: list[dict[str, int]] = []
-        self._gains: dict[int, _Gain] = {}  # by key
+        self._increases: dict[int, _Increase] = {}  # by key
         # Counter asks whether its argument is a Mapping, and the abstract class remembers each
         # answer. That must not happen between two readings.
         for argument in ([""], {"": 0}, Counter(""), map(str, ""), iter("")):
@@ -41,11 +41,12 @@ class Census:
     def add(
         self, heap: Heap, places: Places, change: Change | None, growers: Growers | None
     ) -> None:
-        names = ["" if id(c) in heap.experts.leftovers else dotted_name(c) for c in heap.classes]
+        kinds = heap.reading.kind_table
+        names = ["" if heap.reading.is_leftover(kind) else kind.cls.dotted for kind in kinds]
         counts: Counter[str] = Counter()
-        for name, cls, count in zip(names, heap.classes, places.by_kind, strict=True):
+        for name, kind, count in zip(names, kinds, places.by_kind, strict=True):
             counts[name] += count
-            if not flags(cls) & HAS_GC:
+            if not kind.cls.flags & HAS_GC:
                 self.loose.add(name)
         del counts[""]
         # The copies of variables are ours.
@@ -62,36 +63,40 @@ class Census:
         self._follow(change, growers, names, more - SCALARS)
 
     def _follow(self, change: Change, growers: Growers, names: list[str], more: set[str]) -> None:
-        places, kinds = change.places, change.graph.kinds
+        places, kinds = change.places, change.reading.kinds
         gained = {place: n for place, n in change.recounted().items() if n > 0} if more else {}
         heads: dict[int, int] = {}  # for each place, the topmost above it that gained as it did
         tallies: dict[int, Counter[str]] = {}
         for place, count in gained.items():
             head = heads[place] = heads.get(places.parents[place], place)
             tallies.setdefault(head, Counter())[names[kinds[places.firsts[place]]]] += count
-        new = [p for p in tallies if places.keys[p] not in self._gains and more & tallies[p].keys()]
+        new = [
+            p for p in tallies if places.keys[p] not in self._increases and more & tallies[p].keys()
+        ]
         new.sort(key=lambda place: -tallies[place].total())
-        for place, grower in growers.entries(new[: min(_NAMED, _KEPT - len(self._gains))]).items():
+        for place, grower in growers.entries(
+            new[: min(_NAMED, _KEPT - len(self._increases))]
+        ).items():
             step = change.step(place)
             before = (
                 places.counts[place] - step.nodes,
                 places.objects[place] - step.objects,
                 places.bytes[place] - step.bytes,
             )
-            self._gains[places.keys[place]] = _Gain(grower.survivors, before)
+            self._increases[places.keys[place]] = _Increase(grower.survivors, before)
         for (key, gain), place in zip(
-            list(self._gains.items()), places.find(self._gains), strict=True
+            list(self._increases.items()), places.find(self._increases), strict=True
         ):
             nodes, objects, held = gain.before
             if place < 0 or places.objects[place] <= objects:
-                del self._gains[key]
+                del self._increases[key]
                 continue
             found = gain.survivors
             found.count = max(places.counts[place] - nodes, 1)
             found.objects = places.objects[place] - objects
             found.bytes = max(places.bytes[place] - held, 0)
-            found.gained.update(tallies.get(place, {}))
-            del found.gained[""]
+            found.gain.types.update(tallies.get(place, {}))
+            del found.gain.types[""]
 
     def changes(self) -> dict[str, list[int]]:
         """Return, for each type whose count ever changed, its change in each interval."""
@@ -100,6 +105,8 @@ class Census:
 
     def holders(self, types: Container[str]) -> list[Survivors]:
         """Return the holders that have more objects of `types` than they had."""
-        found = [gain.survivors for gain in self._gains.values()]
-        wanted = [each for each in found if any(name in types for name in each.gained)]
-        return [replace(each, gained=each.gained.copy()) for each in wanted]
+        found = [gain.survivors for gain in self._increases.values()]
+        wanted = [each for each in found if any(name in types for name in each.gain.types)]
+        return [
+            replace(each, gain=replace(each.gain, types=each.gain.types.copy())) for each in wanted
+        ]

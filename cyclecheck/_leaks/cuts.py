@@ -2,9 +2,8 @@
 
 import sys
 
-from cyclecheck._cycles.cuts import cut_name
-from cyclecheck._model.shapes import Node, Reference, ReferenceKind, package
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.shapes import Node, Reference, ReferenceKind, cut_name, package
+from cyclecheck._model.survivors import Held
 
 Hops = list[tuple[Node, Reference, Node]]
 
@@ -30,7 +29,7 @@ def named_step(hops: Hops, fields: bool = False, links: bool = False) -> int | N
     return named[-1] if named else 0 if hops else None
 
 
-def holder_step(survivors: Survivors) -> tuple[int, int] | None:
+def holder_step(survivors: Held) -> tuple[int, int] | None:
     """Return the first and the last step of the cut, as in `mylib.STATE['log']`.
 
     It is a named reference, and goes on through literal keys and the attributes of namespaces.

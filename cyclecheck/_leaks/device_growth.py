@@ -1,15 +1,14 @@
 """Judge the growth of a device's allocator that no tensor accounts for."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
-from cyclecheck._leaks.results import unheld
 from cyclecheck._leaks.explain import as_growth
-from cyclecheck._model.rules import Rules
-from cyclecheck._leaks.unheld_growth import rises_text
-from cyclecheck._leaks.tracks import is_steady
-from cyclecheck._probe.allocators.devices import DeviceHistory
+from cyclecheck._leaks.results import unheld
+from cyclecheck._leaks.rule import GrowthRule, steps_of
+from cyclecheck._leaks.unheld_growth import rises_text, steady
+from cyclecheck._model.devices import DeviceHistory
 from cyclecheck._model.findings import Finding
+from cyclecheck._model.rules import Rules
 from cyclecheck._model.text import size
 
 FIX = (
@@ -34,9 +33,9 @@ def device_note(device: str, history: DeviceHistory) -> str:
 
 
 def judge_devices(
-    history: DeviceHistory, least: int, rules: Rules, *, enough: bool, any_pace: bool
+    history: DeviceHistory, rule: GrowthRule, rules: Rules, *, enough: bool, any_pace: bool
 ) -> tuple[list[Finding], list[str]]:
-    """Return findings and notes on the devices that grew in at least `least` intervals.
+    """Return findings and notes on the devices that grew.
 
     Args:
         enough: There were enough intervals for a steady rise to mean something.
@@ -46,21 +45,17 @@ def judge_devices(
     for device in history.devices():
         # A tensor that grows may fit into the spare room of its block now and then.
         columns = (history.allocated(device), history.owned(device))
-        if all(sum(step > 0 for step in _steps(column)) < least for column in columns):
+        if not any(rule.holds(steps_of(column)) for column in columns):
             continue
         notes.append(device_note(device, history))
         unowned = history.unowned(device)
-        steps = _steps(unowned)
-        if not history.is_mostly_unowned(device) or sum(step > 0 for step in steps) < least:
+        steps = steps_of(unowned)
+        if not history.is_mostly_unowned(device) or not rule.holds(steps):
             continue
-        story = f"Memory on {device} that no tensor owns grew {rises_text(steps, least)}"
-        if any_pace or (enough and is_steady(steps, least)):
+        story = f"Memory on {device} that no tensor owns grew {rises_text(steps, rule)}"
+        if any_pace or (enough and steady(rule).holds(steps)):
             findings.append(unowned_growth(device, unowned, rules))
         else:
             story += ": too irregular or too few to fail without native=True"
         notes.append(f"{story}.")
     return findings, notes
-
-
-def _steps(values: Sequence[int]) -> list[int]:
-    return [after - before for before, after in pairwise(values)]

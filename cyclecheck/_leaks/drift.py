@@ -1,74 +1,76 @@
 """Reference counts that rise or fall with the runs, beyond what visible referrers explain."""
 
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 
-from cyclecheck._leaks.growers import Growers
-from cyclecheck._probe.heap import Heap
-from cyclecheck._probe.adapters import TENSORFLOW
-from cyclecheck._leaks.tracks import is_steady
+from cyclecheck._heap.format import Role
 from cyclecheck._heap.places import Change
-from cyclecheck._model.survivors import Survivors
-from cyclecheck._probe.introspect import class_module
+from cyclecheck._leaks.growers import Growers
+from cyclecheck._leaks.rule import STEADY, GrowthRule, totals
+from cyclecheck._model.program import Program
+from cyclecheck._model.survivors import Drift, Gain
 
-_ENOUGH = 3  # intervals before like steps mean anything
-_NAMED, _SHOWN = 30, 3
-_LOST = "the references that TensorFlow itself never releases"
+_MIN_RISES = 3  # before like steps mean anything
+_MAX_NAMED, _MAX_SHOWN = 30, 3
 
 
 @dataclass(slots=True)
-class _Drift:
+class _Track:
     # Code objects, caches and extension types hold such values unseen, so any leak moves them.
     is_common: bool
-    steps: dict[int, int] = field(default_factory=dict)  # by interval
-    survivors: Survivors | None = None
+    steps: list[int] = field(default_factory=list)
+    named: Drift | None = None
 
-    def is_steady(self, least: int) -> bool:
-        steps = list(self.steps.values())
-        return is_steady(steps, least) or is_steady([-step for step in steps], least)
+    @property
+    def both_ways(self) -> tuple[list[int], list[int]]:
+        return self.steps, [-step for step in self.steps]
 
 
 class Drifts:
-    def __init__(self, misses: int) -> None:
-        self._misses, self._intervals = misses, 0
-        self._by_address: dict[int, _Drift] = {}
+    def __init__(self, rule: GrowthRule, program: Program) -> None:
+        self._rule, self._program = replace(rule, min_rises=_MIN_RISES, spread=STEADY), program
+        self._intervals = 0
+        self._tracks: dict[int, _Track] = {}  # by address
 
     def __bool__(self) -> bool:
-        return bool(self._by_address)
+        return bool(self._tracks)
 
-    def add(self, heap: Heap, change: Change, growers: Growers | None) -> None:
+    def add(self, change: Change, growers: Growers | None) -> None:
+        """With `growers`, name the objects too."""
+        reading, tracks = change.reading, self._tracks
+        may_start = self._rule.may_yet_hold([0] * self._intervals)
+        drifts = change.drifts() if tracks or may_start else {}
+        nodes = {reading.addresses[node]: node for node in drifts}
+        for address in nodes.keys() - tracks.keys() if may_start else ():
+            cls = reading.cls(nodes[address])
+            is_common = cls.role is Role.CLASS or cls.module in ("builtins", "numpy.dtypes")
+            tracks[address] = _Track(is_common, [0] * self._intervals)
         self._intervals += 1
-        least, nodes = self._intervals - self._misses, {}
-        for node, step in change.drifts().items() if self._by_address or least <= 1 else ():
-            address, cls = heap.graph.addresses[node], heap.cls(node)
-            if least <= 1:
-                common = issubclass(cls, type) or class_module(cls) in ("builtins", "numpy.dtypes")
-                self._by_address.setdefault(address, _Drift(common))
-            if address in self._by_address:
-                self._by_address[address].steps[self._intervals] = step
-                nodes[address] = node
-        self._by_address = {
-            key: drift
-            for key, drift in self._by_address.items()
-            if least < 1 or drift.is_steady(least)
-        }
-        if growers is not None and self._intervals >= _ENOUGH:
-            for address in [key for key in nodes if key in self._by_address][:_NAMED]:
-                self._by_address[address].survivors = growers.drifter(nodes[address])
+        for address, track in list(tracks.items()):
+            track.steps.append(drifts[nodes[address]] if address in nodes else 0)
+            if not any(map(self._rule.may_yet_hold, track.both_ways)):
+                del tracks[address]
+        if growers is not None and self._intervals >= _MIN_RISES:
+            for address in [key for key in nodes if key in tracks][:_MAX_NAMED]:
+                tracks[address].named = growers.drifter(nodes[address])
 
-    def found(self, least: int, beside_growth: bool) -> list[Survivors]:
-        drifts = [d for d in self._by_address.values() if d.survivors and least >= _ENOUGH]
-        noisy = any(d.survivors and TENSORFLOW.loses_references_to(d.survivors) for d in drifts)
+    def found(self, beside_growth: bool) -> list[Drift]:
+        """`beside_growth` says that a holder grew too, though it is set aside."""
+        drifts = [
+            (replace(track.named, count=1, gain=Gain(series=totals(track.steps))), track.is_common)
+            for track in self._tracks.values()
+            if track.named and any(map(self._rule.holds, track.both_ways))
+        ]
+        excuses = [self._excuse(drift) for drift, _ in drifts]
+        # A framework that loses references to its own objects moves the common ones too.
+        general = next(filter(None, excuses), "")
         found = []
-        for drift in drifts:
-            if drift.survivors is not None and not (
-                beside_growth and drift.is_common and not noisy
-            ):
-                steps = [drift.steps.get(number + 1, 0) for number in range(self._intervals)]
-                series = tuple(accumulate(steps, initial=0))
-                found.append(replace(drift.survivors, count=1, drift=series[-1], series=series))
-                if noisy and (drift.is_common or TENSORFLOW.loses_references_to(drift.survivors)):
-                    found[-1].set_aside = _LOST
-        found.sort(key=lambda each: (not each.route.end.module, -abs(each.drift)))
-        shown = [each for each in found if each.drift and not each.set_aside][:_SHOWN]
+        for (drift, is_common), excuse in zip(drifts, excuses, strict=True):
+            drift.set_aside = excuse or (general if is_common else "") or drift.set_aside
+            if general or not (beside_growth and is_common):
+                found.append(drift)
+        found.sort(key=lambda each: (not each.route.end.module, -abs(each.change)))
+        shown = [each for each in found if not each.set_aside][:_MAX_SHOWN]
         return shown + [each for each in found if each.set_aside]
+
+    def _excuse(self, drift: Drift) -> str:
+        return next(filter(None, (f.own_drift(drift) for f in self._program.frameworks())), "")

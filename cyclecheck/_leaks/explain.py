@@ -1,95 +1,145 @@
 """Explain objects that stay alive."""
 
 import sys
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from cyclecheck._leaks import hints as leak_hints
-from cyclecheck._cycles.cuts import cut_name
-from cyclecheck._model.drawing import Drawing, Hop
-from cyclecheck._model.fingerprints import digest, fingerprint
+from cyclecheck._leaks import hints
 from cyclecheck._leaks.cuts import Hops, cut_text, holder_step, named_step
-from cyclecheck._resources.explain import explain_resource
+from cyclecheck._model.drawing import Drawing, Hop
 from cyclecheck._model.findings import Detail, Finding, Kind
-from cyclecheck._model.shapes import Node, Origin, ReferenceKind, Route, package
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.fingerprints import digest, fingerprint
+from cyclecheck._model.rules import Rules
+from cyclecheck._model.shapes import Node, ReferenceKind, Route, cut_name, package
+from cyclecheck._model.survivors import Drift, Held, Hidden, Survivors, Tensors, Unended
 from cyclecheck._model.text import counted, printable, size
+from cyclecheck._resources.explain import explain_resource
 
 _TASKS = {"_asyncio.Task", "asyncio.tasks.Task"}
 _STEPS_SPELLED = 14
 _TENSOR_KINDS = 3
 
 
-def explain_leak(survivors: Survivors, origin: Origin, growth: bool = False) -> Finding:
+_Facts = list[tuple[str, str]]
+
+
+@dataclass(slots=True)
+class _Story:
+    """The part of a finding that depends on the kind of its holder."""
+
+    kind: Kind
+    route: Route
+    fingerprint: str
+    fix: str
+    drawing: Drawing
+    facts: _Facts = field(default_factory=list)
+    cut: int | None = None  # the step at which it starts
+    cuts: tuple[str, ...] = ()
+    former: tuple[str, ...] = ()
+    has_path: bool = True
+
+
+def explain_leak(survivors: Survivors, rules: Rules, growth: bool = False) -> Finding:
     """With `growth`, the finding is of that kind, and marks the line that adds to the holder."""
-    drawing = Drawing()
-    if survivors.resource is not None:
+    if isinstance(survivors, Unended):
+        drawing = Drawing()
         drawing.add(_numbered(survivors.route, 0), None)
         way = expression(survivors.route) if drawing.paths else ""
         holder = Detail(tuple(drawing.labels), tuple(drawing.paths), way)
-        return explain_resource(survivors, holder, origin)
-    facts = _tensor_facts(survivors)
-    kind: Kind = "hidden" if survivors.hidden else "retained"
-    cuts: tuple[str, ...] = ()
-    if survivors.hidden:
-        route = survivors.onward if survivors.onward and survivors.closed else survivors.route
-        hops = route.hops()
-        first = _draw_hidden(survivors, drawing, facts)
-        cuts = () if first is None else (cut_name(*hops[first][:2]),)
-        mark = former = fingerprint(kind, [[hop[:2] for hop in hops]], route.end.key)
-        if survivors.drift:
-            mark = former = digest(
-                "drift", *(f"{s.key}|{n.key}" for s, n, _ in hops[-1:]), route.end.key
-            )
+        return explain_resource(survivors, holder, rules.origin)
+    if isinstance(survivors, Drift):
+        finding = _finding(survivors, _drift_story(survivors), rules)
+        return as_growth(finding, survivors.gain.series, "references")
+    if isinstance(survivors, Hidden):
+        finding = _finding(survivors, _hidden_story(survivors, rules), rules)
     else:
-        survivors = _from_task(survivors)
-        route, hops = survivors.route, survivors.route.hops()
-        first, last = holder_step(survivors) or (None, None)
-        drawing.add(_numbered(route, 0), last, survivors.added_at if growth else None)
-        # One holder is one leak, however it is reached and whatever it holds.
-        mark = former = _first_fingerprint(hops, first, route)
-        if first is not None and last is not None:
-            cuts = (cut_text(hops, first, last),)
-            if more := [
-                *_user_of(hops, first),
-                *(hop[1].key for hop in hops[first + 1 : last + 1]),
-            ]:
-                mark = digest(mark, *more)
-        if survivors.added_at and not growth:
-            facts.append(("Added", f"at {survivors.added_at}"))
-        if survivors.way_back:
-            facts.append(("Key", _way_back(survivors.way_back)))
-    if not drawing.labels:
-        drawing.number((0, route.start))
+        assert isinstance(survivors, Held)
+        finding = _finding(survivors, _held_story(_from_task(survivors), rules, growth), rules)
+    return as_growth(finding, survivors.gain.series, "bytes") if growth else finding
+
+
+def _finding(survivors: Survivors, story: _Story, rules: Rules) -> Finding:
+    route, drawing = story.route, story.drawing
+    facts = [*_tensor_facts(survivors.tensors), *story.facts]
+    if survivors.others_part:
+        others = size(survivors.others_part)
+        facts.append(("Shared", f"it holds another {others}, which counts with its other holders"))
     if survivors.allocated_at:
         facts.append(("Made", f"at {survivors.allocated_at}"))
-    formers = {former}
-    if not survivors.hidden:  # scheme 1 looked for the cut all the way to the leaked object
-        formers.add(_first_fingerprint(hops, named_step(hops), route))
-    nodes = [route.start, *(target for _, _, target in hops)]
-    modules = [node.module for node in nodes[first or 0 :] + nodes if node.module]
-    has_path = not survivors.hidden or bool(survivors.drift and route.steps)
-    finding = Finding(
-        kind=kind,
-        fingerprint=mark,
-        owner=package(modules[0] if modules else origin.module),
+    if not drawing.labels:
+        drawing.number((0, route.start))
+    nodes = [route.start, *(node for _, node in route.steps)]
+    modules = [node.module for node in nodes[story.cut or 0 :] + nodes if node.module]
+    return Finding(
+        kind=story.kind,
+        fingerprint=story.fingerprint,
+        owner=package(modules[0] if modules else rules.origin.module),
         count=survivors.count,
         objects=survivors.objects,
         bytes=survivors.bytes,
-        cuts=cuts,
+        cuts=story.cuts,
         _detail=Detail(
             nodes=tuple(drawing.labels),
             paths=tuple(drawing.paths),
-            expression=expression(route) if has_path else "",
+            expression=expression(route) if story.has_path else "",
             facts=tuple(facts),
-            fix=(leak_hints.for_hidden if survivors.hidden else leak_hints.for_leak)(survivors),
+            fix=story.fix,
             packages=tuple(sorted({package(module) for module in modules})),
         ),
-        _former=tuple(sorted(formers - {mark})),
+        _former=story.former,
     )
-    unit = "references" if survivors.drift else "bytes"
-    return as_growth(finding, survivors.series, unit) if growth or survivors.drift else finding
+
+
+def _held_story(held: Held, rules: Rules, growth: bool) -> _Story:
+    route, hops = held.route, held.route.hops()
+    first, last = holder_step(held) or (None, None)
+    # One holder is one leak, however it is reached and whatever it holds.
+    mark = _first_fingerprint(hops, first, route)
+    story = _Story(
+        "retained",
+        route,
+        mark,
+        hints.for_leak(held, rules.program.frameworks()),
+        Drawing(),
+        cut=first,
+    )
+    story.drawing.add(_numbered(route, 0), last, held.added_at if growth else None)
+    if first is not None and last is not None:
+        story.cuts = (cut_text(hops, first, last),)
+        if more := [*_user_of(hops, first), *(hop[1].key for hop in hops[first + 1 : last + 1])]:
+            story.fingerprint = digest(mark, *more)
+    # Scheme 1 looked for the cut all the way to the leaked object.
+    formers = {mark, _first_fingerprint(hops, named_step(hops), route)}
+    story.former = tuple(sorted(formers - {story.fingerprint}))
+    if held.added_at and not growth:
+        story.facts.append(("Added", f"at {held.added_at}"))
+    if held.way_back:
+        story.facts.append(("Key", _way_back(held.way_back)))
+    return story
+
+
+def _drift_story(drift: Drift) -> _Story:
+    route = drift.route
+    last_step = [f"{source.key}|{name.key}" for source, name, _ in route.hops()[-1:]]
+    mark = digest("drift", *last_step, route.end.key)
+    story = _Story(
+        "hidden", route, mark, hints.for_drift(drift), Drawing(), has_path=bool(route.steps)
+    )
+    story.drawing.add(_numbered(route, 0), None)
+    story.facts.append(("Drift", drift_text(drift)))
+    return story
+
+
+def _hidden_story(hidden: Hidden, rules: Rules) -> _Story:
+    route = hidden.onward if hidden.onward and hidden.closed else hidden.route
+    hops = route.hops()
+    mark = fingerprint("hidden", [[hop[:2] for hop in hops]], route.end.key)
+    fix = hints.for_hidden(hidden, rules.program.frameworks())
+    story = _Story("hidden", route, mark, fix, Drawing(), has_path=False)
+    story.cut = _draw_hidden(hidden, story.drawing, story.facts)
+    if story.cut is not None:
+        story.cuts = (cut_name(*hops[story.cut][:2]),)
+    return story
 
 
 def as_growth(
@@ -137,31 +187,24 @@ def _way_back(route: Route) -> str:
     return f"the value leads back to its key ({route.end.label}) by {way}"
 
 
-def _tensor_facts(survivors: Survivors) -> list[tuple[str, str]]:
-    kinds: Counter[str] = survivors.tensors
+def _tensor_facts(tensors: Tensors) -> _Facts:
+    kinds = tensors.kinds
     shown = [t if n == 1 else f"{t} (x{n:,})" for t, n in kinds.most_common(_TENSOR_KINDS)]
-    shown += [counted(len(kinds) - _TENSOR_KINDS, "more kind")] * (len(kinds) > _TENSOR_KINDS)
+    if len(kinds) > _TENSOR_KINDS:
+        shown.append(counted(len(kinds) - _TENSOR_KINDS, "more kind"))
     facts = [("Tensor", "; ".join(shown))] if shown else []
-    devices = +survivors.devices
+    devices = +tensors.devices
     if len(devices) > 1 or any(not name.lower().startswith("cpu") for name in devices):
         facts.append(
             ("Bytes", ", ".join(f"{size(n)} on {name}" for name, n in devices.most_common()))
         )
-    if survivors.operations:
-        facts.append(
-            ("Graph", f"{counted(survivors.operations, 'operation')}, with what they saved")
-        )
+    if tensors.operations:
+        facts.append(("Graph", f"{counted(tensors.operations, 'operation')}, with what they saved"))
     return facts
 
 
-def _draw_hidden(
-    survivors: Survivors, drawing: Drawing, facts: list[tuple[str, str]]
-) -> int | None:
+def _draw_hidden(survivors: Hidden, drawing: Drawing, facts: _Facts) -> int | None:
     route, onward = survivors.route, survivors.onward
-    if survivors.drift:
-        drawing.add(_numbered(route, 0), None)
-        facts.append(("Drift", drift_text(survivors)))
-        return None
     text = (
         f"no root reaches it. {route.start.label} has a reference that no visible object explains."
     )
@@ -173,8 +216,8 @@ def _draw_hidden(
         drawing.add(hops, cut)
         opaque = hops[-1][0][1].label
         text = f"no root reaches it. The collector cannot see the reference from {opaque}."
-    elif survivors.innocent:
-        text += f" It is probably held by {survivors.innocent}."
+    elif survivors.likely_holder:
+        text += f" It is probably held by {survivors.likely_holder}."
         onward = None
     elif onward:
         text += f" It leads to {onward.end.label}, which may hide a loop."
@@ -183,20 +226,20 @@ def _draw_hidden(
         drawing.add(_numbered(route, 1_000_000), None)
     facts.append(("Hidden", text))
     if survivors.keeper:
-        keeper = expression(survivors.keeper)
-        facts.append(("Suspect", f"a GradientTape keeps the tensors that it recorded: {keeper}"))
-    elif survivors.hiders and not survivors.innocent:
+        habit, keeper = survivors.keeper
+        facts.append(("Suspect", f"{habit}: {expression(keeper)}"))
+    elif survivors.hiders and not survivors.likely_holder:
         names = ", ".join(survivors.hiders)
         facts.append(("Suspect", f"extension types that may hold it unseen: {names}"))
     return cut
 
 
-def drift_text(survivors: Survivors) -> str:
-    end, intervals = survivors.route.end, len(survivors.series) - 1
+def drift_text(drift: Drift) -> str:
+    end, intervals = drift.route.end, len(drift.gain.series) - 1
     base = [name for name in end.bases[1:-1][-1:] if end.role == "object"]
     return (
         f"the reference count of this {end.label}{f' (a {base[0]})' if base else ''} "
-        f"{'rose' if survivors.drift > 0 else 'fell'} by {abs(survivors.drift):,} over "
+        f"{'rose' if drift.change > 0 else 'fell'} by {abs(drift.change):,} over "
         f"{counted(intervals, 'interval')}, and no visible object explains that."
     )
 
@@ -209,7 +252,7 @@ def _numbered(route: Route, offset: int) -> list[Hop]:
     ]
 
 
-def _from_task(survivors: Survivors) -> Survivors:
+def _from_task(survivors: Held) -> Held:
     """Start at the asyncio task, if only the event loop's machinery comes before it."""
     route, inside_loop = survivors.route, False
     for number, (source, _, target) in enumerate(route.hops()):

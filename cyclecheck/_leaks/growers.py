@@ -1,89 +1,96 @@
-"""Describe the holders that grew, while the reading that shows it is still open."""
+"""Describe the holders that grew between two Readings."""
 
-import functools
-import sys
-import weakref
-from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
-from cyclecheck._probe import adapters as _frameworks
-from cyclecheck._probe.heap import Heap
-from cyclecheck._leaks.hidden import describe_hidden
-from cyclecheck._probe.roots import HIDDEN
-from cyclecheck._source.routes import REACH, ROUNDS, Detour, Named, Routes
-from cyclecheck._probe.tracing import allocation_site
-from cyclecheck._model.rules import Rules
-from cyclecheck._heap.graph import BY_KEY
-from cyclecheck._heap.paths import Beyond, Tree
+from cyclecheck._heap.format import Label, Role
+from cyclecheck._heap.notes import HIDDEN
+from cyclecheck._heap.paths import Reach, Unreached
 from cyclecheck._heap.places import Change
-from cyclecheck._model.survivors import Survivors
-from cyclecheck._probe.introspect import dotted_name, is_a, mro, namespace
+from cyclecheck._heap.twin import ALIKE, BY_KEY
+from cyclecheck._leaks.cuts import holder_step
+from cyclecheck._leaks.hidden import describe_hidden
+from cyclecheck._leaks.tensors import describe_tensors, tensors_among
+from cyclecheck._leaks.tracks import Growth
+from cyclecheck._model.survivors import Drift, Held, Hidden, How, Survivors
+from cyclecheck._source.additions import adding_lines
+from cyclecheck._source.routes import REACH, ROUNDS, Avoided, NamedChain, Routes
 
 CANCELLED_TIMERS = "asyncio's cancelled timers, which its loop clears in batches"
 
-_CACHE: Any = functools._lru_cache_wrapper
+_CACHE = "functools._lru_cache_wrapper"
 _SAMPLE = 50  # entries to look at
 
 
 @dataclass(slots=True)
 class Grower:
-    """A holder that grew, as seen in one reading."""
+    """A holder that grew, as seen in one Reading."""
 
     survivors: Survivors
     per_entry: float = 1  # the references that one entry takes
-    weak: bool = False  # what it gained are weak references to objects that leak elsewhere
-    bare: bool = False  # it is hidden, and nothing near it says whose it is
-    nodes: tuple[int, ...] = ()  # of the holder and its entry, in the reading that named it
+    follows_others: bool = False  # it gained weak references to objects that leak elsewhere
+    is_bare: bool = False  # it is hidden, and nothing near it says whose it is
+    nodes: tuple[int, ...] = ()  # of the holder and its entry, in the Reading that named it
     part_of: tuple[str, ...] | None = None  # the thread or the task to which those belong
-    near: frozenset[int] = field(default_factory=frozenset)  # addresses that a hidden one leads to
+    near: frozenset[int] = frozenset()  # the addresses that a hidden one leads to
+    # By the key of another holder: the part of that one's gain which this one holds too.
+    shares: dict[int, float] = field(default_factory=dict)
+
+
+class _Example(NamedTuple):
+    holder: int
+    entry: list[int]  # one that it has gained, if there is any to show
+    multiplies: bool = False  # it is a hidden root, and there are more and more of those
 
 
 class Growers:
-    def __init__(self, heap: Heap, tree: Tree, change: Change, rules: Rules) -> None:
-        self._heap, self._graph, self._tree = heap, heap.graph, tree
-        self._change, self._places = change, change.places
-        self._routes = Routes(heap, rules)
-        self._strict = rules.strict
+    def __init__(self, routes: Routes, change: Change) -> None:
+        self._routes, self._heap, self._reading = routes, routes.heap, routes.reading
+        self._tree, self._change, self._places = routes.heap.whole_tree, change, change.places
 
-    @functools.cached_property
+    @cached_property
     def _fresh(self) -> set[int]:
         return set(self._change.fresh)
 
-    def holders(self, hows: Mapping[int, str]) -> dict[int, Grower]:
-        """Describe places, each given with the way in which it grows."""
-        tails = {}
-        for place, nodes in self._examples(hows).items():
-            how, born = hows[place], self._change.is_born
-            node = max(nodes, key=lambda n: (born(n) == (how == "number"), self._graph.degree(n)))
-            entry = self._entry(node) if how not in ("size", "number") else None
-            tails[place] = (node, [] if entry is None else [entry])
-        found = self._describe(tails, {p for p, how in hows.items() if how == "number"}, False)
+    def holders(self, growing: Mapping[int, Growth], due: Collection[int]) -> dict[int, Grower]:
+        """Describe those of the growing places that are `due`."""
+        nodes = self._fresh_nodes(due)
+        examples = {place: self._example(place, growing[place].how, nodes[place]) for place in due}
+        found = self._describe(examples, cut_entry=False)
+        owners: dict[int, int | None] = {-1: None, **{place: place for place in growing}}
         for place, grower in found.items():
-            grower.weak = self._follows_others(tails[place][0], hows.keys() - {place})
+            grower.follows_others = self._weakly_held_by(examples[place].holder, owners) not in (
+                None,
+                place,
+            )
+            if growing[place].how == "references" and len(growing) > 1:
+                for other, size in self._shared_bytes(place, nodes[place], owners).items():
+                    if growing[other].how != "chain" and growing[other].bytes[-1] > 0:
+                        grower.shares[growing[other].key] = min(size / growing[other].bytes[-1], 1)
         return found
 
     def entries(self, places: Iterable[int]) -> dict[int, Grower]:
         """Describe places that have more objects than they had, by what holds those."""
-        tails, loose = {}, set()
-        for place, nodes in self._examples(places).items():
+        examples = {}
+        for place, nodes in self._fresh_nodes(places).items():
             node = max(nodes, key=self._change.is_born)
             parent = self._tree.parents[node]
-            tails[place] = (node, []) if parent == node else (parent, [node])
-            loose.update([place] * (parent == node))
-        return self._describe(tails, loose, True)
+            examples[place] = (
+                _Example(node, [], True) if parent == node else _Example(parent, [node])
+            )
+        return self._describe(examples, cut_entry=True)
 
-    def drifter(self, node: int) -> Survivors:
+    def drifter(self, node: int) -> Drift:
         """Describe an object whose reference count drifts."""
         named = self._routes.name(self._tree.chain(node))
         if self._tree.phases[node] >= HIDDEN or named.ends[-1:] != [len(named.chain) - 1]:
             named = self._routes.name([node])
-        return Survivors(
-            named.route, hidden=True, set_aside=self._routes.reason(named.route.hops())
-        )
+        return Drift(named.route, set_aside=self._routes.reason(named.route.hops()))
 
-    def _examples(self, places: Iterable[int]) -> dict[int, list[int]]:
+    def _fresh_nodes(self, places: Iterable[int]) -> dict[int, list[int]]:
         found: dict[int, list[int]] = {place: [] for place in places}
         of_node = self._places.of_node
         for node in self._change.fresh if found else ():
@@ -91,150 +98,186 @@ class Growers:
                 found[of_node[node]].append(node)
         return {place: nodes or [self._places.firsts[place]] for place, nodes in found.items()}
 
+    def _example(self, place: int, how: How, nodes: list[int]) -> _Example:
+        born, degree = self._change.is_born, self._reading.degree
+        if how == "chain":
+            return self._link(place, max(nodes, key=born))
+        node = max(nodes, key=lambda n: (born(n) == (how == "number"), degree(n)))
+        entry = None if how in ("size", "number") else self._entry(node)
+        return _Example(node, [] if entry is None else [entry], how == "number")
+
+    def _link(self, place: int, link: int) -> _Example:
+        """A tree is held by the old collection that gained a node, and a chain where it starts."""
+        chain, reading = self._tree.chain(link), self._reading
+        head = next(n for n, node in enumerate(chain) if self._places.of_node[node] == place)
+        new = next((n for n in range(head, len(chain)) if self._change.is_born(chain[n])), head)
+        if new > head and reading.layout(chain[new - 1]) in (ALIKE, BY_KEY):
+            is_attributes = chain[new - 1] in reading.labelled(chain[new - 2], Label.DICT)
+            if not is_attributes:
+                return _Example(chain[new - 1], [chain[new]])
+        entry = chain[head + 1] if head + 1 < len(chain) else self._entry(link)
+        return _Example(chain[head], [] if entry is None else [entry])
+
     def _entry(self, holder: int) -> int | None:
         """Choose, out of what a holder refers to, a new entry that shows what it collects."""
-        graph, places, heap = self._graph, self._places, self._heap
-        edges = [n for n in graph.successors(holder)[-100_000:] if n not in heap.roots]
-        edges = [n for n in edges if graph.addresses[n] != graph.classes[graph.kinds[holder]]]
-        new = [node for node in edges if node in self._fresh]
-        if graph.layouts[graph.kinds[holder]] != BY_KEY:  # whose last pairs are the newest
+        reading, places, heap = self._reading, self._places, self._heap
+        edges = [e for e in reading.edges(holder)[-100_000:] if reading.labels[e] != Label.CLASS]
+        targets = [
+            n
+            for n in map(reading.targets.__getitem__, edges)
+            if n not in heap.roots and places.of_node[n] >= 0
+        ]
+        new = [node for node in targets if node in self._fresh]
+        if reading.layout(holder) != BY_KEY:  # whose last pairs are the newest
             new = [node for node in new if self._change.is_born(node)] or new
+        if reading.is_exactly(holder, _CACHE):  # its own table is no entry
+            new = [node for node in new if not reading.is_exactly(node, "dict")] or new
 
         def weight(node: int) -> float:
-            place = places.of_node[node]
-            return places.bytes[place] / places.counts[place] if place >= 0 else 0
+            return places.bytes[places.of_node[node]] / places.counts[places.of_node[node]]
 
-        if heap.cls(holder) is _CACHE:  # its own table is no entry
-            new = [node for node in new if heap.cls(node) is not dict] or new
-        return max(new[: -_SAMPLE - 1 : -1], key=weight) if new else edges[-1] if edges else None
+        return (
+            max(new[: -_SAMPLE - 1 : -1], key=weight) if new else targets[-1] if targets else None
+        )
 
-    def _describe(
-        self, tails: Mapping[int, tuple[int, list[int]]], loose: set[int], cut_entry: bool
-    ) -> dict[int, Grower]:
+    def _describe(self, examples: Mapping[int, _Example], cut_entry: bool) -> dict[int, Grower]:
         """Name the way to each holder and its entry, around the references that do not count."""
         found: dict[int, Grower] = {}
-        tree, detour, pending = self._tree, Detour(), dict(tails)
+        tree, avoided, pending = self._tree, Avoided(), dict(examples)
         for _ in range(ROUNDS):
-            known = len(detour)
-            for place, (holder, tail) in list(pending.items()):
-                chain = tree.chain(holder)
+            known = len(avoided)
+            for place, example in list(pending.items()):
+                chain = tree.chain(example.holder)
                 if tree is not self._tree and not 0 < tree.phases[chain[0]] < HIDDEN:
                     del pending[place]  # there is no other way
                     continue
-                if chain[0] not in self._heap.roots:
-                    found[place] = self._hidden(chain, tail, place in loose)
+                if chain[0] in self._heap.roots:
+                    found[place] = self._visible(chain, example.entry, avoided, cut_entry)
                 else:
-                    found[place] = self._visible(chain, tail, detour, cut_entry)
-                if not found[place].survivors.set_aside or holder in detour.nodes:
+                    found[place] = self._hidden(chain, example)
+                if not found[place].survivors.set_aside or example.holder in avoided.nodes:
                     del pending[place]
-            if not pending or len(detour) == known:
+            if not pending or len(avoided) == known:
                 break
-            tree = self._heap.tree(detour.nodes, detour.references)
+            tree = self._heap.tree(avoided.nodes, avoided.references)
         return found
 
+    def _with_contents(self, chain: list[int], entry: list[int]) -> NamedChain:
+        more = self._routes.contents(entry[0], self._fresh) if entry else []
+        return self._routes.name([*chain, *entry, *(more if set(more).isdisjoint(chain) else ())])
+
     def _visible(
-        self, chain: list[int], tail: list[int], detour: Detour, cut_entry: bool
+        self, chain: list[int], entry: list[int], avoided: Avoided, cut_entry: bool
     ) -> Grower:
-        routes, holder = self._routes, chain[-1]
-        more = routes.contents(tail[0], self._fresh) if tail else []
-        named = routes.name([*chain, *tail, *(more if set(more).isdisjoint(chain) else ())])
-        held = len(chain) - 1 + (cut_entry or len(chain) == 1) * len(tail)
-        survivors = routes.survivors(named, named.steps_to(held), keys=len(named.ends))
-        survivors.set_aside = routes.objection(named, len(chain) + len(tail) - 1, detour)
-        grower = self._measure(survivors, named, holder, tail)
-        if not survivors.set_aside:
-            survivors.added_at = routes.adding_lines(named, survivors)
+        routes, named = self._routes, self._with_contents(chain, entry)
+        # A root's variable, or an object that there are more of, is itself what has to go.
+        last = len(chain) - 1 + (len(entry) if cut_entry or len(chain) == 1 else 0)
+        held = Held(named.route, held_steps=named.steps_to(last), keys=len(named.ends))
+        held.way_back = routes.way_back(named.chain)
+        held.set_aside = routes.objection(named, len(chain) + len(entry) - 1, avoided)
+        grower = self._measure(held, named, chain, entry)
+        if not held.set_aside and (steps := holder_step(held)):
+            held.added_at = adding_lines(routes, named, *steps)
         return grower
 
-    def _hidden(self, chain: list[int], tail: list[int], multiplies: bool) -> Grower:
+    def _hidden(self, chain: list[int], example: _Example) -> Grower:
         """Either C code takes more and more references, or a container that it holds grows."""
-        routes = self._routes
-        if multiplies:
-            survivors = describe_hidden(routes, self._tree, chain[0])
-            named = routes.name(chain)
+        routes, reading = self._routes, self._reading
+        named = self._with_contents(chain, example.entry)
+        if example.multiplies:
+            hidden = describe_hidden(routes, self._tree, chain[0])
         else:
-            named = routes.name(
-                [*chain, *tail, *(routes.contents(tail[0], self._fresh) if tail else ())]
-            )
-            survivors = Survivors(named.route, hidden=True)
-            survivors.set_aside = routes.reason(named.route.hops())
-            survivors.innocent = "an extension or the interpreter, which keeps it and adds to it"
-        grower = self._measure(survivors, named, chain[-1], tail)
-        near = self._graph.reach((chain + tail)[-1], Beyond(self._tree, HIDDEN), REACH)
-        grower.near = frozenset(self._graph.addresses[n] for n in near if n in self._fresh)
-        nodes = [survivors.route.start, *(node for _, node in survivors.route.steps)]
-        grower.bare = not survivors.onward and not any(node.module for node in nodes)
+            hidden = Hidden(named.route, set_aside=routes.reason(named.route.hops()))
+            hidden.likely_holder = "an extension or the interpreter, which keeps it and adds to it"
+        grower = self._measure(hidden, named, chain, example.entry)
+        near = reading.reach((chain + example.entry)[-1], Unreached(self._tree, HIDDEN), REACH)
+        grower.near = frozenset(reading.addresses[n] for n in near if n in self._fresh)
+        nodes = [hidden.route.start, *(node for _, node in hidden.route.steps)]
+        grower.is_bare = not hidden.onward and not any(node.module for node in nodes)
         return grower
 
-    def _measure(self, survivors: Survivors, named: Named, holder: int, tail: list[int]) -> Grower:
-        heap, graph = self._heap, self._graph
-        grower = Grower(survivors, nodes=(*tail, holder))
-        if graph.layouts[graph.kinds[holder]] == BY_KEY:
-            grower.per_entry = max(
-                graph.degree(holder) / max(dict.__len__(heap.object(holder)), 1), 2
-            )
-        ends = named.chain[named.chain.index(holder) + len(tail) :]
-        if ends and heap.is_storage(ends[-1]):
+    def _measure(
+        self, survivors: Survivors, named: NamedChain, chain: list[int], entry: list[int]
+    ) -> Grower:
+        reading, holder = self._reading, chain[-1]
+        grower = Grower(survivors, nodes=(*entry, holder))
+        if reading.layout(holder) == BY_KEY:
+            length = len(reading.labelled(holder, Label.KEY))
+            grower.per_entry = max(reading.degree(holder) / max(length, 1), 2)
+        ends = named.chain[len(chain) - 1 + len(entry) :]
+        if reading.is_leftover(reading.kind(ends[-1])):  # the memory of a tensor
             ends = named.chain[-2:]
-        for adapter, tensor in _frameworks.tensors(list(map(heap.object, ends)))[:1]:
-            survivors.tensors[str(adapter.describe(tensor))] += 1
-            survivors.operations = len(adapter.operations([tensor]))
-        sites = (allocation_site(heap.object(node)) for node in ends)
-        survivors.allocated_at = next(filter(None, sites), "")
-        self._find_bound(grower, named.chain[: named.chain.index(holder) + 1])
-        if not (self._strict or survivors.set_aside) and self._has_cancelled_timers(holder):
+        survivors.tensors = describe_tensors(reading, tensors_among(reading, ends)[:1])
+        survivors.allocated_at = self._routes.allocation_site(ends)
+        self._find_bound(grower, chain)
+        if not (self._routes.rules.strict or survivors.set_aside) and self._gains_cancelled_timers(
+            holder
+        ):
             survivors.set_aside = CANCELLED_TIMERS
         return grower
 
     def _find_bound(self, grower: Grower, chain: list[int]) -> None:
         """Note the bound of a deque or an lru_cache, and what it will hold when it is full."""
-        heap, places = self._heap, self._places
-        node = chain[-1]
-        if len(chain) > 1 and heap.cls(node) is dict and heap.cls(chain[-2]) is _CACHE:
+        reading, places, node = self._reading, self._places, chain[-1]
+        if (
+            len(chain) > 1
+            and reading.role(node) is Role.DICT
+            and reading.is_exactly(chain[-2], _CACHE)
+        ):
             node = chain[-2]
-        obj = heap.object(node)
-        if type(obj) is _CACHE:
-            _, _, bound, length = _CACHE.cache_info(obj)
-            if node == chain[-1]:
-                grower.per_entry = max(self._graph.degree(node) // max(length, 1), 1)
-        elif is_a(obj, deque):
-            bound, length = namespace(deque)["maxlen"].__get__(obj), deque.__len__(obj)
-        else:
-            return
-        place = places.of_node[node]
+        bound, length = reading.notes.bounds.get(reading.addresses[node], (0, 0))
+        if reading.is_exactly(chain[-1], _CACHE):
+            grower.per_entry = max(reading.degree(node) // max(length, 1), 1)
+        place, gain = places.of_node[node], grower.survivors.gain
         if bound and length and place >= 0:
-            grower.survivors.bound = bound
-            grower.survivors.when_full = (
-                places.bytes[place] // places.counts[place] * bound // length
-            )
+            gain.bound = bound
+            gain.when_full = places.bytes[place] // places.counts[place] * bound // length
 
-    def _has_cancelled_timers(self, holder: int) -> bool:
+    def _gains_cancelled_timers(self, holder: int) -> bool:
         """Say whether a list of timers grows by cancelled ones, rather than by those that wait."""
-        heap, events = self._heap, sys.modules.get("asyncio.events")
-        timers = self._graph.successors(holder) if heap.cls(holder) is list and events else ()
-        if not timers or any(
-            dotted_name(heap.cls(n)) != "asyncio.events.TimerHandle" for n in timers[:5]
+        reading = self._reading
+        timers = reading.successors(holder) if reading.is_exactly(holder, "list") else ()
+        if not timers or not all(
+            reading.is_exactly(n, "asyncio.events.TimerHandle") for n in timers[:5]
         ):
             return False
-        handle = mro(heap.cls(timers[0]))[1]
-        cancelled = namespace(handle)["_cancelled"].__get__
-        states = Counter(
-            [cancelled(o) is True for o in map(heap.object, timers) if is_a(o, handle)]
-        )
-        new = [n for n in timers if self._change.is_born(n) and is_a(heap.object(n), handle)]
-        return states[True] > states[False] or (
-            bool(new) and all(cancelled(heap.object(node)) is True for node in new)
+        cancelled = {
+            n
+            for n in timers
+            if (flag := reading.attribute(n, "_cancelled")) is not None and reading.is_true(flag)
+        }
+        new = set(filter(self._change.is_born, timers))
+        return 2 * len(cancelled) > len(timers) or (bool(new) and new <= cancelled)
+
+    def _weakly_held_by(self, holder: int, owners: dict[int, int | None]) -> int | None:
+        """Return the growing place that holds what the newest of a holder's weak references has."""
+        reading = self._reading
+        last = [node for node in reading.successors(holder)[-_SAMPLE:] if node in self._fresh]
+        weak = [node for node in last if reading.role(node) is Role.WEAK_REFERENCE]
+        target = reading.weak_target(weak[-1]) if weak else None
+        return (
+            None if target is None else self._places.nearest(self._places.of_node[target], owners)
         )
 
-    def _follows_others(self, holder: int, growing: set[int]) -> bool:
-        """Say whether a holder gains weak references to what another growing place holds."""
-        heap, places = self._heap, self._places
-        last = self._graph.successors(holder)[-_SAMPLE:]
-        weak = [n for n in last if n in self._fresh and issubclass(heap.cls(n), weakref.ref)]
-        if not growing or not weak:
-            return False
-        (target,) = heap.nodes_of([weakref.ref.__call__(heap.object(weak[-1]))])
-        place, own = places.of_node[target] if target >= 0 else -1, places.of_node[holder]
-        while place >= 0 and place != own and place not in growing:
-            place = places.parents[place]
-        return place in growing
+    def _shared_bytes(
+        self, place: int, holders: list[int], owners: dict[int, int | None]
+    ) -> Counter[int]:
+        """Return the size of the new objects that a holder leads to and that count with another
+        growing place, by that place."""
+        reading, places = self._reading, self._places
+        entries = [
+            n for holder in holders for n in reading.successors(holder) if self._change.is_born(n)
+        ]
+        found: Counter[int] = Counter()
+        for node in self._new_objects.of(entries):
+            owner = places.nearest(places.of_node[node], owners)
+            if owner is not None and owner != place:
+                found[owner] += reading.sizes[node]
+        return found
+
+    @cached_property
+    def _new_objects(self) -> Reach:
+        is_old = bytearray(b"\1") * len(self._reading)
+        for node in filter(self._change.is_born, self._change.fresh):
+            is_old[node] = 0
+        return Reach(self._reading, is_old, self._heap.barriers)

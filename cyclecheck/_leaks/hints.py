@@ -1,27 +1,28 @@
 """How to fix the common leaks."""
 
-from cyclecheck._probe import adapters as _frameworks
+from collections.abc import Sequence
+
+from cyclecheck._model.frameworks import Framework
 from cyclecheck._model.shapes import package
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.survivors import Drift, Held, Hidden
 from cyclecheck._model.text import size
 
 
-def for_leak(survivors: Survivors) -> str:
+def for_leak(survivors: Held, frameworks: Sequence[Framework]) -> str:
     """Return the fix for objects at the end of a route from a root."""
-    route = survivors.route
+    route, gain = survivors.route, survivors.gain
+    theirs = next(filter(None, (each.leak_hint(survivors) for each in frameworks)), "")
     nodes = [route.start, *(node for _, node in route.steps)]
     names = {node.name for node in nodes}
     keys = {reference.key for reference, _ in route.steps}
-    if survivors.bound:
+    if gain.bound:
         return (
-            f"it stops at {survivors.bound:,} entries, and will hold about "
-            f"{size(survivors.when_full)} by then. Lower that bound, or keep less in each entry."
+            f"it stops at {gain.bound:,} entries, and will hold about "
+            f"{size(gain.when_full)} by then. Lower that bound, or keep less in each entry."
         )
     # Advice on a cache is of no use if the cache is a framework's own.
-    if package(route.start.module) in _frameworks.ADAPTERS and (
-        hint := _from_a_framework(survivors)
-    ):
-        return hint
+    if theirs and any(package(route.start.module) == each.name for each in frameworks):
+        return theirs
     if "_lru_cache_wrapper" in names:
         return (
             "lru_cache keeps the arguments, `self` included, and the result of each call. "
@@ -49,7 +50,7 @@ def for_leak(survivors: Survivors) -> str:
         return "the interpreter keeps the last unhandled exception. Clear the sys.last_* variables."
     if keys & {".Out", "._oh"}:
         return "IPython's output cache keeps the result of each cell. Run `%reset -f out`."
-    if survivors.how and survivors.gained["traceback"] and not _gains_exceptions(survivors):
+    if gain.how and gain.types["traceback"] and not _gains_exceptions(survivors):
         return (
             "each time a stored exception is raised again, its __traceback__ gains the frames of "
             "that call. Raise a new exception, or `raise error.with_traceback(None)`."
@@ -59,40 +60,38 @@ def for_leak(survivors: Survivors) -> str:
             "logging keeps every logger that getLogger() was asked for. Use one logger, and put "
             "what varies into the message or a LoggerAdapter."
         )
-    if survivors.gained["_contextvars.ContextVar"] and "Context" in route.start.label:
+    if gain.types["_contextvars.ContextVar"] and "Context" in route.start.label:
         return (
             "a context keeps every ContextVar that was set in it. Make the variable once, at the "
             "top of its module, or reset() it."
         )
-    if hint := _from_a_framework(survivors):
-        return hint
-    if survivors.how == "size":
+    if theirs:
+        return theirs
+    if gain.how == "size":
         return "this value gets larger each time. Start it afresh, or give it a limit."
-    if set(survivors.gained) == {"weakref.ReferenceType"}:
+    if set(gain.types) == {"weakref.ReferenceType"}:
         return "a weak reference stays until it is removed. Drop the dead ones, or use a WeakSet."
-    if survivors.how and not survivors.objects:
+    if gain.how and not survivors.objects:
         return "remove the entries when you are done with them, or give the holder a limit."
     return "remove the objects from their holder when you are done with them, or hold them weakly."
 
 
-def _from_a_framework(survivors: Survivors) -> str:
-    return next(filter(None, (each.leak_hint(survivors) for each in _frameworks.active())), "")
-
-
-def _gains_exceptions(survivors: Survivors) -> bool:
+def _gains_exceptions(survivors: Held) -> bool:
     """A holder that collects exceptions gains tracebacks too, and has them beyond its own end."""
     held = survivors.route.steps[: survivors.held_steps]
     return not any(node.role == "exception" for _, node in held)
 
 
-def for_hidden(survivors: Survivors) -> str:
-    if survivors.drift:
-        return _TOO_MANY if survivors.drift > 0 else _TOO_FEW
-    if hint := _from_a_framework(survivors):
+def for_drift(drift: Drift) -> str:
+    return _TOO_MANY if drift.change > 0 else _TOO_FEW
+
+
+def for_hidden(survivors: Hidden, frameworks: Sequence[Framework]) -> str:
+    if hint := next(filter(None, (each.hidden_hint(survivors) for each in frameworks)), ""):
         return hint
-    if survivors.innocent.startswith("atexit"):
+    if survivors.likely_holder.startswith("atexit"):
         return "atexit keeps its callbacks and their arguments. Call atexit.unregister() when done."
-    if survivors.innocent:
+    if survivors.likely_holder:
         return "let it finish, or take the objects out of it."
     if survivors.onward:
         return (

@@ -1,68 +1,28 @@
-"""Find what holds the objects that should be gone, and what would be freed with them.
+"""Find what holds the objects that should be gone.
 
 The search does not enter the suspects. So each reference to one that it meets is a holder that has
 to let go, and what it reaches only afterwards, from the suspects, is what they alone keep alive.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 
-from cyclecheck._probe import adapters as _frameworks
-from cyclecheck._probe import roots as phase
-from cyclecheck._cycles.shape import cycles_in
-from cyclecheck._probe.heap import Heap
+from cyclecheck._heap import notes as phase
+from cyclecheck._heap.format import UNCOUNTED, Label
+from cyclecheck._heap.garbage import Garbage, garbage_around
+from cyclecheck._heap.roots import Heap
+from cyclecheck._heap.twin import NAMESPACE
+from cyclecheck._leaks.cuts import holder_step
 from cyclecheck._leaks.hidden import describe_hidden
-from cyclecheck._probe.roots import CallerState
-from cyclecheck._source.routes import ROUNDS, Detour, Routes
-from cyclecheck._probe.tracing import allocation_site
-from cyclecheck._cycles.tally import Tally
+from cyclecheck._leaks.weighing import Holder, Scale
 from cyclecheck._model.rules import Rules
-from cyclecheck._heap.paths import Beyond
-from cyclecheck._model.findings import Result
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.shapes import within
+from cyclecheck._model.survivors import Held, Hidden, Survivors
+from cyclecheck._source.additions import adding_lines
+from cyclecheck._source.routes import ROUNDS, Avoided, Routes
 
 # What explains a suspect, best first.
-_VISIBLE, _RELEASED, _UNEXPLAINED, _VARIABLE = range(4)
-_UNCOUNTED = 1 << 28
-
-
-@dataclass(slots=True)
-class Holders:
-    groups: list[Survivors]
-    cycles: Result  # those that hold a suspect, and only wait for the collector
-
-
-def find_holders(
-    suspects: list[object],
-    caller: CallerState,
-    rules: Rules,
-    *,
-    older: Sequence[object] = (),
-    every: bool = False,
-    tensors: bool = False,
-    collected: bool = False,
-) -> Holders:
-    """Group the suspects by holder. The list is emptied, and must be a variable of ours.
-
-    Args:
-        older: Like objects from an earlier run. They are only counted, for each holder.
-        every: List each holder of a suspect, and not only the one that holds the most.
-        tensors: Weigh the tensors alone.
-        collected: A cycle that holds a suspect is let go, and no answer.
-    """
-    everything = [*suspects, *older]
-    with Heap(caller, everything) as heap:
-        search = _Search(heap, rules, len(suspects), every, tensors)
-        groups = search.groups()
-        garbage = [] if collected else list(map(heap.object, search.garbage()))
-        del search
-    suspects.clear()
-    everything.clear()
-    tally = Tally(rules)
-    for cycle in cycles_in(garbage):
-        tally.add(cycle, False)
-    return Holders(groups, tally.result())
+_EXCUSED, _VISIBLE, _RELEASED, _UNEXPLAINED, _VARIABLE = range(5)
 
 
 @dataclass(slots=True)
@@ -73,209 +33,194 @@ class _Group:
     source: int  # of the one to show; -1 if the suspect itself has an unexplained reference
     head: int
     heads: dict[int, None] = field(default_factory=dict)  # the suspects, in order
-    survivors: Survivors | None = None
-    aliases: list[Survivors] = field(default_factory=list)  # the holder's other names for them
+    named: list[Survivors] = field(
+        default_factory=list
+    )  # by each name that the holder has for them
 
 
-class _Search:
-    def __init__(self, heap: Heap, rules: Rules, fresh: int, every: bool, tensors: bool) -> None:
-        self._heap, self._graph, self._routes = heap, heap.graph, Routes(heap, rules)
+class HolderSearch:
+    """Call `holders`, and then if wanted `garbage`.
+
+    Args:
+        fresh: The number of the Reading's suspects that are to be explained. The others are like
+            objects from an earlier run, and are only counted for each holder.
+        new: The addresses of the objects that the checked code made.
+        for_tensors: Let a cut take in a literal key, and find the line that adds to the holder.
+    """
+
+    def __init__(
+        self,
+        heap: Heap,
+        rules: Rules,
+        fresh: int | None = None,
+        new: Container[int] = (),
+        for_tensors: bool = False,
+    ) -> None:
+        self._heap, self._reading, self._routes = heap, heap.reading, Routes(heap, rules)
         self._suspects, self._fresh = set(heap.suspects), set(heap.suspects[:fresh])
-        self._every, self._tensors = every, tensors
-        self._storages: set[object] = set()
+        self._new, self._for_tensors = new, for_tensors
         self._tree = heap.tree(self._suspects)
 
-    def groups(self) -> list[Survivors]:
+    def holders(self) -> list[Holder]:
+        """Return each holder that has to let go."""
         chosen, excused = self._choose()
-        tree, found = self._tree, []
-        heads = {head for group in (*chosen, *excused) for head in group.heads}
-        tree.reopen(self._suspects - heads)
-        for group in sorted(chosen, key=lambda group: group.rank != _RELEASED) + excused:
-            if group.rank == _RELEASED:
-                tree.plant(group.heads, phase.RELEASED)
-            elif group.survivors is not None:
-                found += [self._weigh(group.survivors, list(group.heads)), *group.aliases]
+        tree, scale = self._tree, Scale(self._routes, self._tree, self._suspects, self._fresh)
+        tree.reopen(
+            self._suspects - {head for group in (*chosen, *excused) for head in group.heads}
+        )
+        tree.plant([h for g in chosen if g.rank == _RELEASED for h in g.heads], phase.RELEASED)
+        visible = [group for group in chosen if group.rank in (_VISIBLE, _VARIABLE)]
+        found = scale.weigh(
+            [(each, list(group.heads)) for group in visible for each in group.named]
+        )
+        for group in [group for group in chosen if group.rank == _UNEXPLAINED] + excused:
+            found += scale.weigh([(group.named[0], list(group.heads))])
         for start in self._heap.unseen_loops(tree):
-            survivors = describe_hidden(self._routes, tree, start, self._suspects)
-            found.append(self._weigh(survivors, [start]))
-        found = [each for each in found if each.count or each.older]
-        if any(each.operations and not each.hidden for each in found):
-            # What a graph saved is held from C++, and its bytes are counted with that graph.
-            found = [each for each in found if each.bytes or not (each.hidden and each.tensors)]
-        # A compiled function holds another array over the memory of one that it captured.
-        named = {kind for each in found if each.bytes and not each.hidden for kind in each.tensors}
-        found = [
-            e
-            for e in found
-            if e.bytes or not (e.hidden and e.tensors and named >= e.tensors.keys())
-        ]
-        for each in found:
-            if each.hidden and not each.set_aside:
-                reasons = (adapter.cannot_judge(each) for adapter in _frameworks.active())
-                each.set_aside = next(filter(None, reasons), "")
-        return [each for each in found if not each.hidden or self._blame_keeper(each)]
+            found += scale.weigh(
+                [(describe_hidden(self._routes, tree, start, self._suspects), [start])]
+            )
+        found = _without_echoes([each for each in found if each.survivors.count or each.older])
+        return [each for each in found if self._judge_hidden(each.survivors)]
+
+    def garbage(self) -> Garbage:
+        """Return the cycles that hold a suspect, and only wait for the collector."""
+        return garbage_around(self._reading, self._tree, self._fresh, self._heap.is_ours)
 
     def _choose(self) -> tuple[list[_Group], list[_Group]]:
         """Return the groups that explain the suspects, and those that a rule sets aside."""
-        detour, excused = Detour(), {}
+        avoided, excused = Avoided(), {}
         for attempt in range(1, ROUNDS + 1):
-            known, groups = len(detour), []
+            known, groups = len(avoided), []
             for group in self._candidates():
-                if self._is_excused(group, detour):
+                if group.rank == _VISIBLE and self._name(group, avoided).set_aside:
                     excused.update(dict.fromkeys(group.heads, group))
                 else:
                     groups.append(group)
             held = {head for group in groups if group.rank == _VISIBLE for head in group.heads}
-            if attempt == ROUNDS or len(detour) == known or held >= excused.keys():
+            if attempt == ROUNDS or len(avoided) == known or held >= excused.keys():
                 break
-            self._tree = self._heap.tree(self._suspects | detour.nodes, detour.references)
-        ranks = dict.fromkeys(excused.keys() - held, -1)
-        chosen = []
-        for group in groups:
-            if self._every:
-                heads = [h for h in group.heads if ranks.setdefault(h, group.rank) == group.rank]
-            else:
-                heads = [head for head in group.heads if head not in ranks]
-                ranks.update(dict.fromkeys(heads, group.rank))
-            group.heads = dict.fromkeys(heads)
-            if heads and group.rank != _RELEASED:
-                group.survivors = group.survivors or self._describe(group)
-            chosen += [group] * bool(heads)
+            self._tree = self._heap.tree(self._suspects | avoided.nodes, avoided.references)
+        ranks = dict.fromkeys(excused.keys() - held, _EXCUSED)
+        for group in groups:  # a suspect stays with all its holders of the best rank
+            group.heads = {
+                h: None for h in group.heads if ranks.setdefault(h, group.rank) == group.rank
+            }
+            if group.heads and not group.named and group.rank != _RELEASED:
+                self._name(group, Avoided())
         rest = list({id(group): group for group in excused.values()}.values())
         for group in rest:
-            group.heads = dict.fromkeys(head for head in group.heads if ranks[head] < 0)
-        return chosen, [group for group in rest if group.heads]
+            group.heads = {
+                h: None for h in group.heads if ranks[h] == _EXCUSED and excused[h] is group
+            }
+        return [group for group in groups if group.heads], [group for group in rest if group.heads]
 
     def _candidates(self) -> list[_Group]:
-        """Group the references to suspects by their paths, indices and keys aside."""
-        tree, graph, roots = self._tree, self._graph, self._heap.roots
-        ways: dict[int, tuple[int, int]] = {}  # by node: a hash of its path, and its root
+        """Group the references to suspects by their places."""
+        reading, heap = self._reading, self._heap
         groups: dict[object, _Group] = {}
-
-        def step(source: int, target: int) -> int:
-            slot = graph.slot(source, target, source in roots)
-            return hash((ways[source][0], slot, graph.kinds[target]))
-
-        for source, head in tree.sightings:
-            if head not in self._suspects:
-                continue
-            chain = [source]
-            while chain[-1] not in ways and tree.parents[chain[-1]] != chain[-1]:
-                chain.append(tree.parents[chain[-1]])
-            top = chain[-1]
-            ways.setdefault(top, (top if top in roots else -1 - graph.kinds[top], top))
-            for below, above in zip(chain[-2::-1], chain[:0:-1], strict=True):
-                ways[below] = (step(above, below), ways[above][1])
-            root = roots.get(ways[source][1])
-            rank = _UNEXPLAINED if root is None else _VISIBLE
-            if root is not None and root.phase == phase.RELEASED:
-                rank = _RELEASED
-            elif root and (root.phase == phase.ECHOES or (root.yields and source in roots)):
-                rank = _VARIABLE
-            group = groups.setdefault(step(source, head), _Group(rank, source, head))
+        for key, source, head in self._sightings():
+            if key not in groups:
+                groups[key] = _Group(self._rank(source), source, head)
+            group = groups[key]
             group.heads[head] = None
             if head in self._fresh and group.head not in self._fresh:
                 group.source, group.head = source, head
-        for head in self._heap.suspects:
-            if head in roots:  # the checked function, or the variables of a module
-                continue
-            if 0 < graph.outside[head] < _UNCOUNTED and head not in self._heap.concealed:
-                group = groups.setdefault(graph.kinds[head], _Group(_UNEXPLAINED, -1, head))
-                group.heads[head] = None
+        for head in heap.suspects:
+            is_explained = head in heap.roots or head in heap.concealed
+            if 0 < reading.outside[head] < UNCOUNTED and not is_explained:
+                groups.setdefault(reading.kinds[head], _Group(_UNEXPLAINED, -1, head)).heads[
+                    head
+                ] = None
         return sorted(groups.values(), key=lambda group: (group.rank, -len(group.heads)))
 
-    def _is_excused(self, group: _Group, detour: Detour) -> bool:
-        if group.rank != _VISIBLE:
-            return False
-        group.survivors = self._describe(group, detour)
-        return bool(group.survivors.set_aside)
+    def _sightings(self) -> Iterator[tuple[object, int, int]]:
+        """Yield each source with each suspect that it refers to, after what is alike in them."""
+        reading, heads = self._reading, dict[int, set[int]]()
+        for source, head in self._tree.sightings:
+            if head in self._suspects:
+                heads.setdefault(source, set()).add(head)
+        of_node = (
+            self._heap.places(self._tree).of_node if len(heads) > 1 else dict.fromkeys(heads, 0)
+        )
+        for source, left in heads.items():
+            layout = NAMESPACE if source in self._heap.roots else reading.layout(source)
+            for edge in reading.edges_to(source, left):
+                left.discard(head := reading.targets[edge])
+                yield (
+                    (of_node[source], reading.slot(source, edge, layout), reading.kinds[head]),
+                    source,
+                    head,
+                )
 
-    def _describe(self, group: _Group, detour: Detour | None = None) -> Survivors:
-        routes, tree = self._routes, self._tree
-        head = group.head
+    def _rank(self, source: int) -> int:
+        tree, reading, when = self._tree, self._reading, self._tree.phases[source]
+        if when >= phase.RELEASED:
+            return _RELEASED if when == phase.RELEASED else _UNEXPLAINED
+        parent = tree.parents[source]
+        if parent in reading.running_frames and (
+            reading.is_exactly(source, "cell") or source in reading.labelled(parent, Label.LOCALS)
+        ):
+            source = parent
+        root = self._heap.roots.get(source)
+        return _VARIABLE if when == phase.ECHOES or (root and root.is_last_resort) else _VISIBLE
+
+    def _name(self, group: _Group, avoided: Avoided) -> Survivors:
+        routes, tree, head = self._routes, self._tree, group.head
         chain = [*tree.chain(group.source), head] if group.source >= 0 else [head]
         if group.rank == _UNEXPLAINED:
-            return describe_hidden(routes, tree, chain[0], self._suspects)
+            group.named = [describe_hidden(routes, tree, chain[0], self._suspects)]
+            return group.named[0]
         named = routes.name(chain + routes.contents(head, self._suspects))
         steps = named.steps_to(len(chain) - 1)
-        addresses, new = self._graph.addresses, self._heap.caller.new
-        sources = [named.source(n) for n in range(steps)]
-        young = (n for n, node in enumerate(sources) if n and addresses[node] in new)
-        survivors = routes.survivors(named, next(young, steps), keys=int(self._tensors))
-        survivors.set_aside = routes.objection(
-            named, len(chain) - 1, Detour() if detour is None else detour
+        # What the code made goes with the suspect, so the cut is at the last older object.
+        young = (
+            n for n in range(1, steps) if self._reading.addresses[named.source(n)] in self._new
         )
-        for route in routes.other_names(named, steps - 1) if self._every and steps else ():
-            group.aliases.append(Survivors(route, count=1, held_steps=survivors.held_steps))
-        if self._tensors and not survivors.set_aside:
-            survivors.added_at = routes.adding_lines(named, survivors)
-        return survivors
+        held_steps, way_back = next(young, steps), routes.way_back(named.chain)
+        for route in [named.route, *(routes.other_names(named, steps - 1) if steps else ())]:
+            alike = named._replace(route=route)
+            held = Held(
+                route, held_steps=held_steps, keys=int(self._for_tensors), way_back=way_back
+            )
+            held.set_aside = routes.objection(alike, len(chain) - 1, avoided)
+            if self._for_tensors and not held.set_aside and (cut := holder_step(held)):
+                held.added_at = adding_lines(routes, alike, *cut)
+            group.named.append(held)
+        group.named = [each for each in group.named if not each.set_aside] or group.named[:1]
+        return group.named[0]
 
-    def _weigh(self, survivors: Survivors, heads: list[int]) -> Survivors:
-        """Count what goes with `heads`. What an earlier group has counted is left out."""
-        tree, heap = self._tree, self._heap
-        older = [head for head in heads if head in self._suspects and head not in self._fresh]
-        others = [head for head in heads if head in self._fresh or head not in self._suspects]
-        own = tree.plant(others, phase.UNSEEN_LOOP)
-        members = [node for node in own if node in self._fresh]
-        beneath_older = [n for n in tree.plant(older, phase.UNSEEN_LOOP) if n in self._fresh]
-        survivors.older = len(older)
-        survivors.count = sum(head in self._fresh for head in heads) or min(
-            len(members + beneath_older), len(heads)
-        )
-        members += beneath_older
-        survivors.members = [self._graph.addresses[node] for node in members]
-        held = [*own, *beneath_older] if beneath_older else own
-        kinds = Counter(map(self._graph.kinds.__getitem__, held))
-        ours = sum(
-            n for kind, n in kinds.items() if id(heap.classes[kind]) in heap.experts.leftovers
-        )
-        survivors.objects = len(held) - ours
-        survivors.bytes = sum(map(self._graph.sizes.__getitem__, held))
-        if (stored := self._add_tensors(survivors, members, held)) is not None:
-            survivors.objects, survivors.bytes = len(members), stored
-        sites = (allocation_site(heap.object(node)) for node in members[:20])
-        survivors.allocated_at = next(filter(None, sites), "")
-        return survivors
-
-    def _add_tensors(self, found: Survivors, members: list[int], held: Iterable[int]) -> int | None:
-        """Describe the tensors. Return their bytes, if all the suspects are tensors."""
-        heap = self._heap
-        tensors = _frameworks.tensors(list(map(heap.object, members)))
-        found.tensors.update([str(adapter.describe(tensor)) for adapter, tensor in tensors])
-        if not tensors or len(tensors) < len(members):
-            return None
-        for adapter in _frameworks.active():
-            found.operations += len(adapter.operations(t for a, t in tensors if a is adapter))
-        objects = [heap.object(node) for node in held if not heap.is_storage(node)]
-        for adapter, tensor in _frameworks.tensors(objects):
-            info = adapter.describe(tensor)
-            found.devices[info.device] += info.new_bytes(self._storages)
-        return found.devices.total()
-
-    def _blame_keeper(self, survivors: Survivors) -> bool:
-        """Name a live GradientTape for hidden tensors. Return False if only released ones exist."""
-        tensorflow, heap, tree = _frameworks.TENSORFLOW, self._heap, self._tree
-        if not survivors.route.end.module.startswith("tensorflow") or not tensorflow.is_imported():
+    def _judge_hidden(self, survivors: Survivors) -> bool:
+        """Let the frameworks speak on a hidden holder. Return False if it counts as let go."""
+        if not isinstance(survivors, Hidden):
             return True
-        tapes = heap.instances(tensorflow.module.GradientTape)
-        tapes = [node for node in tapes if tensorflow.is_recording(heap.object(node))]
-        if held := [node for node in tapes if 0 < tree.phases[node] < phase.RELEASED]:
-            survivors.keeper = self._routes.name(tree.chain(held[0])).route
-        return not tapes or not all(tree.phases[node] == phase.RELEASED for node in tapes)
+        reasons = (each.cannot_judge(survivors) for each in self._routes.rules.program.frameworks())
+        survivors.set_aside = survivors.set_aside or next(filter(None, reasons), "")
+        tree, notes = self._tree, self._reading.notes
+        keepers = {
+            node: keeper.habit
+            for node, keeper in zip(
+                self._reading.nodes_at(notes.keepers), notes.keepers.values(), strict=True
+            )
+            if within(survivors.route.end.module, keeper.package)
+        }
+        if held := [node for node in keepers if 0 < tree.phases[node] < phase.RELEASED]:
+            survivors.keeper = keepers[held[0]], self._routes.name(tree.chain(held[0])).route
+        return not keepers or not all(tree.phases[node] == phase.RELEASED for node in keepers)
 
-    def garbage(self) -> list[int]:
-        """Return the nodes that nothing alive leads to, and that lead to a suspect."""
-        tree, graph = self._tree, self._graph
-        found = [node for node in self._fresh if not tree.reached(node)]
-        if not found:
-            return []
-        unreached = Beyond(tree, phase.OURS + 1)
-        referrers: dict[int, list[int]] = {}
-        for node in range(len(graph)):
-            if not tree.phases[node]:
-                for target in filter(unreached.__contains__, graph.successors(node)):
-                    referrers.setdefault(target, []).append(node)
-        for node in found:
-            found += referrers.pop(node, ())
-        return list(dict.fromkeys(found))
+
+def _without_echoes(holders: list[Holder]) -> list[Holder]:
+    """Leave out hidden tensors whose memory counts with a visible holder that explains them.
+
+    What an autograd graph saved is held from C++, and a compiled function holds another array over
+    the memory of one that it captured.
+    """
+    visible = [each.survivors for each in holders if not isinstance(each.survivors, Hidden)]
+    has_graph = any(each.tensors.operations for each in visible)
+    named = {kind for each in visible if each.bytes for kind in each.tensors.kinds}
+
+    def is_echo(survivors: Survivors) -> bool:
+        kinds = survivors.tensors.kinds.keys()
+        is_bare = isinstance(survivors, Hidden) and bool(kinds) and not survivors.bytes
+        return is_bare and (has_graph or named >= kinds)
+
+    return [each for each in holders if not is_echo(each.survivors)]

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from cyclecheck._leaks.results import leak_result
 from cyclecheck._leaks.explain import explain_leak
-from cyclecheck._model.rules import Rules
+from cyclecheck._leaks.results import leak_result
 from cyclecheck._model.findings import Finding, Result, doubt_notes
+from cyclecheck._model.rules import Rules
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.text import size
 
@@ -16,14 +16,14 @@ _NOTABLE = 0.1  # of a holder's bytes, or of all
 
 
 @dataclass(slots=True)
-class Holder:
+class LargeHolder:
     survivors: Survivors
     shared: int  # the bytes that something else holds too
 
 
 @dataclass(slots=True)
 class Largest:
-    holders: list[Holder]
+    holders: list[LargeHolder]
     total: int
     garbage: int
     devices: Mapping[str, int] | None  # if only tensors were counted
@@ -34,9 +34,9 @@ def holders_result(largest: Largest, rules: Rules) -> Result:
     shared: Counter[str] = Counter()
     devices: dict[str, Counter[str]] = {}
     for holder in largest.holders:
-        mark = explain_leak(holder.survivors, rules.origin).fingerprint
+        mark = explain_leak(holder.survivors, rules).fingerprint
         shared[mark] += holder.shared
-        devices.setdefault(mark, Counter()).update(holder.survivors.devices)
+        devices.setdefault(mark, Counter()).update(holder.survivors.tensors.devices)
     result = leak_result([holder.survivors for holder in largest.holders], rules)
     findings = tuple(
         _as_holder(each, shared[each.fingerprint], devices.get(each.fingerprint, {}))
@@ -51,7 +51,7 @@ def _as_holder(finding: Finding, shared: int, devices: Mapping[str, int]) -> Fin
     facts = list(finding._detail.facts)
     if len(devices) == 1 and not any(heading == "Bytes" for heading, _ in facts):
         facts.append(("Bytes", f"{size(finding.bytes)} on {next(iter(devices))}"))
-    if shared > _NOTABLE * finding.bytes:
+    if shared > _NOTABLE * finding.bytes and not any(heading == "Shared" for heading, _ in facts):
         facts.append(("Shared", f"{size(shared)} of it has another holder too, and would stay"))
     detail = replace(finding._detail, facts=tuple(facts), fix="")
     return replace(finding, _detail=detail, _holder=True)

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
-from cyclecheck._model.fingerprints import digest, fingerprint
 from cyclecheck._leaks.cuts import holder_step
 from cyclecheck._leaks.explain import explain_leak
-from cyclecheck._resources.explain import names_to_ignore
-from cyclecheck._model.rules import OTHER_PACKAGES, Rules
 from cyclecheck._model.findings import Detail, Finding, Result, merge_findings, without_small
+from cyclecheck._model.fingerprints import digest, fingerprint
+from cyclecheck._model.rules import OTHER_PACKAGES, Rules
 from cyclecheck._model.shapes import package
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.survivors import Held, Survivors, Tensors, Unended
 from cyclecheck._model.text import counted, size
+from cyclecheck._resources.explain import names_to_ignore
 
 SMALL_WHEN_FULL = 10_000_000  # bytes
 _MANY = 4  # siblings that are better told as one
@@ -41,54 +41,69 @@ def leak_result(
         else:
             findings.append(finding)
     result = Result(merge_findings(findings), dict(sorted(aside.items())))
-    return without_small(result, rules.min_bytes)
+    # A holder is large if all that it holds is, though a part of that counts with others.
+    large = {f.fingerprint for g, f in kept if g.bytes + g.others_part >= rules.min_bytes}
+    return without_small(result, rules.min_bytes, large)
 
 
 def _by_fingerprint(
     groups: Iterable[Survivors], rules: Rules, growth: bool
 ) -> list[tuple[Survivors, Finding]]:
     alike: dict[object, list[Survivors]] = {}
-    for group in sorted(groups, key=lambda group: (-len(group.members), -group.bytes)):
-        finding = explain_leak(group, rules.origin)
+    for group in sorted(
+        groups, key=lambda group: (0 if group.gain.how else -group.count, -group.bytes)
+    ):
+        finding = explain_leak(group, rules)
         end = group.route.end
         key = (finding.fingerprint, group.set_aside, rules.ignoring(end.name, *end.bases))
         alike.setdefault(key, []).append(group)
     joined = [_add_up(each) for each in alike.values()]
-    return [(group, explain_leak(group, rules.origin, growth)) for group in joined]
+    return [(group, explain_leak(group, rules, growth)) for group in joined]
 
 
 def _add_up(groups: Sequence[Survivors], apart: bool = False) -> Survivors:
     """Unless they are `apart`, the parts of one growing holder have gained the same entries."""
     counts = [group.count for group in groups]
-    series = zip_longest(*(group.series for group in groups), fillvalue=0)
-    return replace(
-        groups[0],
-        count=max(counts) if groups[0].how and not apart else sum(counts),
+    first, series = groups[0], zip_longest(*(group.gain.series for group in groups), fillvalue=0)
+    types = sum((group.gain.types for group in groups), Counter[str]())
+    # What its parts share with each other is all in the total.
+    others_part = max(group.bytes + group.others_part for group in groups) - sum(
+        g.bytes for g in groups
+    )
+    joined = replace(
+        first,
+        count=max(counts) if first.gain.how and not apart else sum(counts),
         objects=sum(group.objects for group in groups),
         bytes=sum(group.bytes for group in groups),
-        tensors=sum((group.tensors for group in groups), Counter()),
-        devices=sum((group.devices for group in groups), Counter()),
-        operations=max(group.operations for group in groups),
-        gained=sum((group.gained for group in groups), Counter()),
-        series=tuple(map(sum, series)),
-        way_back=next((group.way_back for group in groups if group.way_back), None),
+        others_part=max(others_part, 0),
+        tensors=Tensors(
+            sum((group.tensors.kinds for group in groups), Counter()),
+            sum((group.tensors.devices for group in groups), Counter()),
+            max(group.tensors.operations for group in groups),
+        ),
+        gain=replace(first.gain, types=types, series=tuple(map(sum, series))),
     )
+    if isinstance(joined, Held):
+        joined.way_back = next(
+            (g.way_back for g in groups if isinstance(g, Held) and g.way_back), None
+        )
+    return joined
 
 
 def _excuse(group: Survivors, finding: Finding, rules: Rules) -> str | None:
     end = group.route.end
     if group.set_aside:
         return group.set_aside
-    names = names_to_ignore(group.resource) if group.resource else []
+    names = names_to_ignore(group.resource) if isinstance(group, Unended) else []
     if reason := rules.ignoring(*finding._former, finding.owner, end.name, *end.bases, *names):
         return reason
     if not rules.concerns(
         [*names, group.route.start.module, *(n.module for _, n in group.route.steps)]
     ):
         return OTHER_PACKAGES
-    if group.bound and group.when_full < SMALL_WHEN_FULL and not rules.strict:
+    if group.gain.bound and group.gain.when_full < SMALL_WHEN_FULL and not rules.strict:
         holder = finding.cuts[0] if finding.cuts else "a cache"
-        return f"{holder}, which stops at {group.bound:,} entries and about {size(group.when_full)}"
+        return f"{holder}, which stops at {group.gain.bound:,} entries and about {size(group.gain.when_full)}"
     return None
 
 
@@ -99,7 +114,7 @@ def _join_siblings(
     families: dict[object, list[tuple[Survivors, Finding]]] = {}
     for group, finding in pairs:
         family: object = finding.fingerprint
-        if not (group.hidden or group.resource) and (steps := holder_step(group)):
+        if isinstance(group, Held) and (steps := holder_step(group)):
             source, name, _ = group.route.hops()[steps[0]]
             kin = source.bases[-2:] if len(source.bases) > 2 or source.role == "class" else ()
             family = (name.key, name.site or (source.role, kin) if kin else source.key)
@@ -111,7 +126,9 @@ def _join_siblings(
             continue
         members.sort(key=lambda pair: (len(pair[1].cuts[0]), pair[1].cuts) if pair[1].cuts else ())
         group = _add_up([group for group, _ in members], apart=True)
-        finding = explain_leak(replace(group, keys=0), rules.origin, growth)
+        if isinstance(group, Held):
+            group.keys = 0
+        finding = explain_leak(group, rules, growth)
         also = ("Also", f"{counted(len(members) - 1, 'more holder')} of the same kind")
         detail = replace(finding._detail, facts=(also, *finding._detail.facts))
         former = {mark for _, each in members for mark in (each.fingerprint, *each._former)}

@@ -2,20 +2,23 @@
 
 When a list gains an object, the bytes beneath all its ancestors rise, and so does the number of
 objects in each place below it. The list is the holder: its own references rise while it stays one
-list. Only the places that may still qualify are remembered, so a long series takes flat memory.
+list. Only the places that may still qualify are remembered, and old intervals can be joined, so a
+long series takes flat memory.
 """
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
-from cyclecheck._heap.graph import BY_KEY
 from cyclecheck._heap.places import Change, Step
+from cyclecheck._leaks.rule import GrowthRule
+from cyclecheck._model.survivors import How
 
 # A value that is replaced by one of random size rises three times in a row once in 24 tries. So
 # until there are this many rises, such a value has to rise by like amounts too.
-_NO_CHANCE = 7
-_LINK = 4  # the references from one link of a chain to the next, at most
+_RISES_BEYOND_CHANCE = 7
+_MAX_RESTING = 200  # places that are remembered although they have not risen of late
 
 
 @dataclass(slots=True)
@@ -24,13 +27,9 @@ class Track:
 
     key: int
     parent: int | None  # its key
-    kind: int  # the address of its class
-    is_table: bool
+    is_anonymous: bool  # it is that of hidden roots
     steps: dict[int, Step] = field(default_factory=dict)  # by interval, counted from 1
-    gained: Counter[int] = field(default_factory=Counter)  # just beneath it, by class address
-
-    def rises(self, measure: Callable[[Step], int]) -> list[int]:
-        return [amount for amount in map(measure, self.steps.values()) if amount > 0]
+    gained: Counter[int] = field(default_factory=Counter)  # just beneath it, by kind's identity
 
 
 @dataclass(slots=True)
@@ -38,144 +37,143 @@ class Growth:
     """A holder that grows. What another holder beneath it gains is not included."""
 
     key: int
-    how: str  # "references", "size", "beneath", "chain", or "number" for roots that multiply
-    entries: int  # the references, or the roots, that it gained
+    how: How
+    entries: int  # the references, the links or the roots that it gained
     objects: int
-    bytes: dict[int, int]  # gained in each interval
-    gained: Counter[int]  # by class address
-
-
-def is_steady(amounts: Sequence[int], least: int, spread: float = 0.1) -> bool:
-    """Say whether at least `least` of `amounts` are positive and close to one another."""
-    ranked = sorted(amount for amount in amounts if amount > 0)
-    pairs = zip(ranked, ranked[least - 1 :], strict=False)
-    return any(high - low <= spread * low for low, high in pairs)
+    bytes: list[int]  # gained in each interval
+    gained: Counter[int]  # by the identity of a kind
+    rose_last: bool
 
 
 class Tracks:
-    def __init__(self, misses: int = 0) -> None:
-        """A place may stay level in `misses` intervals."""
+    def __init__(self, rule: GrowthRule) -> None:
+        """Its holders pass the rule's count of rises. The late gain is for others to judge."""
         self.intervals = 0
-        self._misses = misses
+        self._rule = GrowthRule(rule.misses)
+        self._min_rises = rule.min_rises
         self._tracks: dict[int, Track] = {}
+        self._absent: set[int] = set()  # the keys of tracked places that the last reading lacked
 
     def __bool__(self) -> bool:
         return bool(self._tracks)
 
-    @property
-    def span(self) -> range:
-        """The intervals that count."""
-        return range(1, self.intervals + 1)
-
-    @property
-    def needed(self) -> int:
-        return max(len(self.span) - self._misses, 1)
-
-    def add(self, change: Change, loose_roots: Container[int]) -> None:
-        """Add an interval. The root places in `loose_roots` count from zero when they are new."""
+    def add(self, change: Change) -> None:
         self.intervals += 1
-        places, graph, tracks = change.places, change.graph, self._tracks
-        may_start = self.intervals <= self._misses + 1
+        self._forget_returned(change)
+        places, tracks, misses = change.places, self._tracks, self._rule.misses
+        may_start = misses is None or self.intervals <= misses + 1
         for place in change.stirred():
             key, parent = places.keys[place], places.parents[place]
-            if not (key in tracks or may_start) or not (
-                change.existed(place) or key in loose_roots
-            ):
+            # Hidden roots count from zero. Any other new place is a gain of the one above it.
+            is_comparable = change.existed(place) or key in places.anonymous
+            if not (is_comparable and (may_start or key in tracks)):
                 continue
             step = change.step(place)
-            if key not in tracks and (step.references > 0 or step.bytes > 0 or step.objects > 0):
-                kind = graph.kinds[places.firsts[place]]
+            if key not in tracks and step.is_gain:
                 above = places.keys[parent] if parent >= 0 else None
-                tracks[key] = Track(key, above, graph.classes[kind], graph.layouts[kind] == BY_KEY)
+                tracks[key] = Track(key, above, key in places.anonymous)
             if key in tracks:
                 tracks[key].steps[self.intervals] = step
         self._count_gains(change)
-        self._forget()
+        for key, track in list(tracks.items()):
+            if not self._rule.may_yet_hold(self._measure(track, lambda step: step.is_gain)):
+                del tracks[key]
+
+    def _forget_returned(self, change: Change) -> None:
+        """A function's variable keeps its history when the function returns, since that is how a
+        script ends. If it comes back it is another call's, and what it gained was let go."""
+        keys = list(self._tracks)
+        absent = {key for key, at in zip(keys, change.places.find(keys), strict=True) if at < 0}
+        for key in self._absent - absent:
+            self._tracks.pop(key, None)
+        self._absent = absent
 
     def _count_gains(self, change: Change) -> None:
         """Credit the objects that a place gained to the nearest tracked place at or above it."""
-        places, graph = change.places, change.graph
-        nearest: dict[int, Track | None] = {-1: None}
+        places, reading = change.places, change.reading
+        nearest: dict[int, Track | None] = dict(
+            zip(places.find(self._tracks), self._tracks.values(), strict=True)
+        )
+        nearest[-1] = None
         for place, more in change.recounted().items() if self._tracks else ():
-            way = [place]
-            while way[-1] not in nearest and places.keys[way[-1]] not in self._tracks:
-                way.append(places.parents[way[-1]])
-            track = nearest[way[-1]] if way[-1] in nearest else self._tracks[places.keys[way[-1]]]
-            nearest.update(dict.fromkeys(way, track))
-            if track is not None:
-                track.gained[graph.classes[graph.kinds[places.firsts[place]]]] += more
+            if track := places.nearest(place, nearest):
+                track.gained[reading.kind(places.firsts[place]).identity] += more
 
-    def _forget(self) -> None:
-        for key, track in list(self._tracks.items()):
-            rises = len(track.rises(lambda step: max(step.references, step.bytes, step.objects)))
-            if not rises or self.intervals - rises > self._misses:
-                del self._tracks[key]
+    def keep(self, readings: Sequence[int], latest: int) -> None:
+        """Join the intervals between `readings`. Forget small places that rested in the `latest`.
 
-    def growing(self, loose_roots: Container[int]) -> list[Growth]:
+        A window of the latest readings would lose a slow leak, and the total of any leak.
+        """
+        tracks = self._tracks.values()
+        resting = [t for t in tracks if not any(self._measure(t, lambda s: s.is_gain)[-latest:])]
+        resting.sort(key=lambda track: -sum(step.bytes for step in track.steps.values()))
+        for track in resting[_MAX_RESTING:]:
+            del self._tracks[track.key]
+        for track in self._tracks.values():
+            joined: dict[int, Step] = {}
+            for interval, step in track.steps.items():
+                number = bisect_left(readings, interval)
+                joined[number] = joined[number].then(step) if number in joined else step
+            track.steps = joined
+        self.intervals = len(readings) - 1
+
+    def growing(self) -> list[Growth]:
         """Return the holders, largest first."""
-        blamed: dict[int, str] = {}
-        vague: set[int] = set()
-        for key, track in self._tracks.items():
-            how = self._how(track, key in loose_roots)
-            if how == "beneath":
-                vague.add(key)
-            elif how:
-                blamed[key] = how
+        # A holder is worth a name before there are enough intervals for a verdict.
+        rule = replace(self._rule, min_rises=max(min(self._min_rises, self.intervals), 1))
+        hows = {key: how for key, track in self._tracks.items() if (how := self._how(track, rule))}
         # Growth that no one place accounts for is held by the deepest place that has it all.
         explained: set[int] = set()
-        for key in (*blamed, *vague):
+        for key in hows:
             for above in self._above(key):
-                if above.key in explained:
+                if above in explained:
                     break
-                explained.add(above.key)
-        for key in vague - explained:
-            start = self._start_of_chain(key, vague)
-            blamed[start] = "beneath" if start == key else "chain"
-        return sorted(self._totals(blamed), key=lambda growth: -sum(growth.bytes.values()))
+                explained.add(above)
+        blamed = {key: how for key, how in hows.items() if how != "beneath" or key not in explained}
+        return sorted(self._totals(blamed), key=lambda growth: -sum(growth.bytes))
 
-    def _how(self, track: Track, loose: bool) -> str:
-        def grows(measure: Callable[[Step], int], by_chance: bool) -> bool:
-            amounts = track.rises(measure)
-            if len(amounts) < self.needed or sum(map(measure, track.steps.values())) <= 0:
-                return False
-            return not by_chance or len(amounts) >= _NO_CHANCE or is_steady(amounts, self.needed, 1)
+    def _measure(self, track: Track, measure: Callable[[Step], int]) -> list[int]:
+        steps = map(track.steps.get, range(1, self.intervals + 1))
+        return [0 if step is None else measure(step) for step in steps]
 
-        if len(track.rises(lambda step: step.nodes)) >= self.needed:
-            return "number" if loose else ""
+    def _how(self, track: Track, rule: GrowthRule) -> How | None:
+        def grows(measure: Callable[[Step], int], by_chance: bool = False) -> bool:
+            steps = self._measure(track, measure)
+            is_luck = by_chance and sum(step > 0 for step in steps) < _RISES_BEYOND_CHANCE
+            return (replace(rule, spread=1) if is_luck else rule).holds(steps)
+
+        if len(track.steps) < rule.needed(self.intervals):
+            return None
+        if grows(lambda step: step.heads):  # then the holder is a place above it
+            return "number" if track.is_anonymous else None
         replaced = any(step.replaced for step in track.steps.values())
+        if grows(lambda step: step.links, replaced):
+            return "chain"
+        if grows(lambda step: step.nodes):  # by links and by heads in turn
+            return None
         if grows(lambda step: step.references, replaced):
             return "references"
         if grows(lambda step: step.own, replaced):
             return "size"
-        if track.parent is None and not loose and self.needed > 1:
-            return ""  # a module's variables have nothing to do with each other
-        return "beneath" if grows(lambda step: step.objects, True) else ""
+        if track.parent is None and not track.is_anonymous and rule.needed(self.intervals) > 1:
+            return None  # a module's variables have nothing to do with each other
+        return "beneath" if grows(lambda step: step.objects, True) else None
 
-    def _above(self, key: int) -> Iterator[Track]:
-        track = self._tracks[key]
-        while track.parent in self._tracks:
-            track = self._tracks[track.parent]
-            yield track
+    def _above(self, key: int) -> Iterator[int]:
+        while (parent := self._tracks[key].parent) in self._tracks:
+            key = parent
+            yield key
 
-    def _start_of_chain(self, key: int, vague: set[int]) -> int:
-        """A linked list grows at its far end, and is held where it starts."""
-        end, start, distance = self._tracks[key], key, 0
-        for above in () if end.is_table else self._above(key):
-            distance += 1
-            if distance > _LINK or above.key not in vague:
-                break
-            if above.kind == end.kind:
-                start, distance = above.key, 0
-        return start
-
-    def _totals(self, blamed: dict[int, str]) -> list[Growth]:
+    def _totals(self, blamed: dict[int, How]) -> list[Growth]:
         found: dict[int, Growth] = {}
         for key, how in blamed.items():
-            steps = self._tracks[key].steps
-            entries = sum(s.nodes if how == "number" else s.references for s in steps.values())
-            objects = sum(step.objects for step in steps.values())
-            held = {interval: step.bytes for interval, step in steps.items()}
-            found[key] = Growth(key, how, entries, objects, held, Counter())
+            track = self._tracks[key]
+            steps = track.steps.values()
+            entries = sum(s.references if how == "references" else s.nodes for s in steps)
+            objects, held = sum(s.objects for s in steps), self._measure(track, lambda s: s.bytes)
+            found[key] = Growth(
+                key, how, entries, objects, held, Counter(), self.intervals in track.steps
+            )
         owners: dict[int | None, Growth | None] = {None: None}
         owners.update(found.items())
 
@@ -193,5 +191,5 @@ class Tracks:
             if key in found and (outer := owner(track.parent)) is not None:
                 for interval, step in track.steps.items():
                     outer.objects -= step.objects
-                    outer.bytes[interval] = outer.bytes.get(interval, 0) - step.bytes
+                    outer.bytes[interval - 1] -= step.bytes
         return list(found.values())

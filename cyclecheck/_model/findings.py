@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -119,12 +119,12 @@ def doubt_notes(doubts: Iterable[str]) -> tuple[str, ...]:
     return tuple(f"The check may have missed something: {doubt}." for doubt in doubts)
 
 
-def without_small(result: Result, min_bytes: int) -> Result:
-    """Set aside, and count, the findings of fewer than `min_bytes`."""
-    small = sum(finding.count for finding in result.findings if finding.bytes < min_bytes)
+def without_small(result: Result, min_bytes: int, but: Container[str] = ()) -> Result:
+    """Set aside, and count, the findings of fewer than `min_bytes`, `but` for some fingerprints."""
+    large = tuple(f for f in result.findings if f.bytes >= min_bytes or f.fingerprint in but)
+    small = sum(f.count for f in result.findings) - sum(f.count for f in large)
     if not small:
         return result
-    large = tuple(finding for finding in result.findings if finding.bytes >= min_bytes)
     aside = Counter(result.set_aside) + Counter({f"min_bytes={size(min_bytes)}": small})
     return replace(result, findings=large, set_aside=dict(sorted(aside.items())))
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 
-from cyclecheck._cycles.cuts import cut_name
 from cyclecheck._model.findings import Finding
-from cyclecheck._model.shapes import FRESH_GRAPH, Node, Origin, Reference, within
+from cyclecheck._model.program import Program
+from cyclecheck._model.shapes import FRESH_GRAPH, Node, Origin, Reference, cut_name, within
 from cyclecheck._model.text import printable
 
 MOCKS = "unittest.mock"
@@ -32,6 +32,7 @@ class Known:
 
 
 NOTHING_KNOWN = Known()
+_UNKNOWN_PROGRAM = Program()
 
 
 def _is_mock(node: Node) -> bool:
@@ -77,7 +78,7 @@ _FRESH_GRAPH = Rule("the isolation graph", lambda source, *_: within(source.modu
 
 
 class Rules:
-    """What one check sets aside."""
+    """What one check sets aside, and the code that it is about."""
 
     def __init__(
         self,
@@ -88,8 +89,10 @@ class Rules:
         by_cut: bool = False,
         min_bytes: int = 0,
         known: Known = NOTHING_KNOWN,
+        program: Program = _UNKNOWN_PROGRAM,
     ) -> None:
         """With `by_cut`, a finding is one edit, and has all the cycles that this edit breaks."""
+        self.program = program
         self.known = known
         self.by_cut = by_cut
         self.min_bytes = min_bytes

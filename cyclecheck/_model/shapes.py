@@ -37,7 +37,7 @@ class Assignment(NamedTuple):
     holder: tuple[str, str] | None = None  # the module and name of the class, if it sets it itself
 
 
-# Node and Reference compare by identity. The heap layer makes one of each for a kind of thing,
+# Node and Reference compare by identity. Naming makes one of each for a kind of thing,
 # so the shape of a cycle hashes quickly however long its names are.
 
 
@@ -79,6 +79,17 @@ class Reference:
 
 #: A reference with its two ends.
 Link = tuple[Node, Reference, Node]
+
+
+def cut_name(source: Node, reference: Reference) -> str:
+    """Name a reference without its index or key."""
+    if reference.key == ".__mro__":
+        return f"class {source.name}"
+    if reference.kind is ReferenceKind.CLOSURE:  # the functions made by one call share the variable
+        return f"{reference.name} in {source.name.rpartition('.<locals>.')[0] or source.name}"
+    if reference.kind is ReferenceKind.LOCAL:
+        return f"{reference.name.lstrip('.')} in {source.name}"
+    return source.name + reference.key
 
 
 class Shape(NamedTuple):

@@ -68,3 +68,27 @@ def either(places: Iterable[str]) -> str:
         return f"{distinct[0]} or elsewhere"
     *middle, last = (place.rpartition(":")[2] for place in distinct[1:])
     return f"{', '.join([distinct[0], *middle])} or {last}"
+
+
+def is_generated(code: CodeType) -> bool:
+    """Say whether dataclasses or attrs wrote a method, whose lines are then in no file."""
+    return str.startswith(code.co_qualname, "__create_fn__") or str.startswith(
+        code.co_filename, "<attrs generated"
+    )
+
+
+def with_nested(code: CodeType) -> list[CodeType]:
+    """Return `code`, and that of the functions and classes inside it."""
+    codes = [code]
+    for part in codes:
+        codes += [constant for constant in part.co_consts if type(constant) is CodeType]
+    return codes
+
+
+def strings(constants: tuple[object, ...]) -> list[str]:
+    """Return the strings among constants, with the keywords of calls."""
+    found = [text for text in constants if type(text) is str]
+    for group in constants:
+        if type(group) is tuple:
+            found += [text for text in group if type(text) is str]
+    return found

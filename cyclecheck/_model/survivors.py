@@ -1,49 +1,91 @@
-"""What one holder keeps alive or keeps gaining, as plain data."""
+"""What stays alive for one reason, as plain data. Each kind of reason has a class."""
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import Literal
 
 from cyclecheck._model.resources import Resource
 from cyclecheck._model.shapes import Route
 
+#: How a holder grows: it has more references, it is larger, there is more somewhere beneath it, its
+#: chain or tree has more links, or it is a hidden root of which there are more.
+How = Literal["references", "size", "beneath", "chain", "number"]
+
+
+@dataclass(slots=True)
+class Tensors:
+    """The tensors among some survivors."""
+
+    kinds: Counter[str] = field(default_factory=Counter)  # by shape, dtype and device
+    devices: Counter[str] = field(default_factory=Counter)  # their bytes on each
+    operations: int = 0  # in the autograd graphs that they keep
+
+
+@dataclass(slots=True)
+class Gain:
+    """What a holder gained over a series of readings."""
+
+    how: How | None = None
+    place: int = 0  # the holder's key, which is the same in every reading
+    types: Counter[str] = field(default_factory=Counter)
+    series: tuple[int, ...] = ()  # the bytes gained by each reading, the first included
+    bound: int = 0  # of the cache or the deque that it is
+    when_full: int = 0  # the bytes that it will hold by then
+
 
 @dataclass(slots=True)
 class Survivors:
-    """Objects that are still alive for one reason. `route` leads to one of them."""
+    """Objects that are still alive. `route` leads to one of them.
+
+    Their `bytes` are what their holder alone keeps alive, and an equal part of what it shares with
+    other holders that are named too.
+    """
 
     route: Route
     count: int = 0
     objects: int = 0
     bytes: int = 0
+    others_part: int = 0  # the bytes that it holds too, and that count with those other holders
     set_aside: str = ""  # the reason why they do not count
+    allocated_at: str = ""
+    tensors: Tensors = field(default_factory=Tensors)
+    gain: Gain = field(default_factory=Gain)
+
+
+@dataclass(slots=True)
+class Held(Survivors):
+    """`route` starts at a root."""
+
     held_steps: int | None = None  # the cut is among this many steps from the start
     keys: int = 0  # how many dictionary keys the cut may take in, if they are literals
     added_at: str = ""  # the line that adds to the holder
-    allocated_at: str = ""
     way_back: Route | None = None  # from a value in a weak dictionary to its own key
-    bound: int = 0  # of the cache or the deque that holds them
-    when_full: int = 0  # the bytes that it will hold by then
 
-    # For a hidden holder. No root reaches them, and `route` starts at an unexplained reference.
-    hidden: bool = False
+
+@dataclass(slots=True)
+class Hidden(Survivors):
+    """No root reaches them. `route` starts at an object with a reference that nothing explains."""
+
     onward: Route | None = None  # from the same start to an object that the collector cannot read
     closed: bool = False  # `onward` returns to its start
-    keeper: Route | None = None  # from a root to a framework object that may be the hidden holder
+    keeper: tuple[str, Route] | None = (
+        None  # a framework's object that may hold them: why, and where
+    )
     hiders: tuple[str, ...] = ()  # the extension types that may hide the reference
-    innocent: str = ""  # who has the reference, if it is not one that C code forgot
-    drift: int = 0  # in all, of the reference count of the object at the end of `route`
+    likely_holder: str = ""  # who has the reference, if it is not one that C code forgot
 
-    resource: Resource | None = None  # they are threads or the like; `route` is their holder
 
-    # For tensors.
-    tensors: Counter[str] = field(default_factory=Counter)  # by shape, dtype and device
-    devices: Counter[str] = field(default_factory=Counter)  # their bytes on each
-    operations: int = 0  # in the autograd graphs that they keep
-    members: list[int] = field(default_factory=list)  # the ids of the suspects among them
-    older: int = 0  # the objects from an earlier run that the same holder has
+@dataclass(slots=True)
+class Drift(Survivors):
+    """The reference count of the object at the end of `route` moves, and nothing explains that."""
 
-    # For growth.
-    place: int = 0  # the holder's key, which is the same in every reading
-    how: str = ""  # as in _graph/growth.py
-    gained: Counter[str] = field(default_factory=Counter)  # by type
-    series: tuple[int, ...] = ()  # the bytes gained by each reading, the first included
+    @property
+    def change(self) -> int:
+        return self.gain.series[-1] if self.gain.series else 0
+
+
+@dataclass(slots=True)
+class Unended(Survivors):
+    """Threads, tasks, descriptors or processes. `route` is the way by which to end them."""
+
+    resource: Resource = field(kw_only=True)

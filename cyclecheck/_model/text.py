@@ -15,7 +15,7 @@ def printable(text: str, limit: int = NAME_LIMIT) -> str:
 
 
 def is_name(key: object, limit: int = KEY_LIMIT) -> bool:
-    """Say whether a key is a name, which a report shows, and not data, which it hides."""
+    """Say whether a key has the form of a name. Only `_source/literals.py` says if it is shown."""
     return type(key) is str and len(key) <= limit and key.isidentifier() and key.isprintable()
 
 

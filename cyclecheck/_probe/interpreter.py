@@ -1,8 +1,8 @@
-"""The differences between interpreters that the heap layer has to know about."""
+"""The differences between interpreters that the probe's Python has to know about."""
 
+import _thread
 import sys
 import sysconfig
-from _thread import _count
 
 #: There are no generations: every collection covers the whole heap.
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
@@ -27,4 +27,11 @@ OLDEST = 2
 
 def has_other_threads() -> bool:
     """Say whether Python runs any thread beside the main one."""
-    return bool(_count())
+    return bool(_thread._count())
+
+
+def thread_id() -> int:
+    """Return this thread's identifier, also where gevent has `get_ident` give a greenlet's."""
+    monkey = sys.modules.get("gevent.monkey")
+    ident: int = (monkey.get_original("_thread", "get_ident") if monkey else _thread.get_ident)()
+    return ident

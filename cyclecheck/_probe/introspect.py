@@ -6,21 +6,20 @@ descriptors of `type` itself cannot. Guarded by tests/heap/test_hostile.py.
 
 import gc
 from collections.abc import Callable
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
-from cyclecheck._model.text import NAME_LIMIT, printable
+from cyclecheck._model.names import dotted, shown_class, shown_module
 from cyclecheck._probe.primitives import primitives
 
 _mro = type.__dict__["__mro__"].__get__
 flags: Callable[[type], int] = type.__dict__["__flags__"].__get__
-dict_offset: Callable[[type], int] = type.__dict__["__dictoffset__"].__get__
 _namespace_proxy = type.__dict__["__dict__"].__get__
 _qualname = type.__dict__["__qualname__"].__get__
 _module = type.__dict__["__module__"].__get__
 
-#: Bits of `flags`.
-IMMUTABLE_TYPE, HEAP_TYPE, HAS_GC = 1 << 8, 1 << 9, 1 << 14
+#: A bit of `flags`.
+HEAP_TYPE = 1 << 9
 
 #: Return the attributes of an object that is no class. The result may be a copy.
 instance_dict = primitives.attributes
@@ -43,50 +42,26 @@ def namespace(cls: type) -> dict[Any, Any]:
 
 
 def class_name(cls: type) -> str:
-    name = str.__str__(_qualname(cls))
-    if len(name) > NAME_LIMIT:  # the end of a nested class's name says the most
-        return f"{printable(name[:30], 30)}...{printable(name[-47:], 47)}"
-    return printable(name)
+    return shown_class(str.__str__(_qualname(cls)))
 
 
-def class_module(cls: type, whole: bool = False) -> str:
-    """Return the name of a class's module. A `whole` name may be a path, so it is never shown."""
+def class_module(cls: type) -> str:
     try:
         name = _module(cls)
     except AttributeError:
         return ""
-    return printable(name if whole else _without_folders(name)) if is_a(name, str) else ""
+    return shown_module(name) if is_a(name, str) else ""
 
 
 def dotted_name(cls: type) -> str:
-    module = class_module(cls)
-    return class_name(cls) if module in ("", "builtins") else f"{module}.{class_name(cls)}"
+    return dotted(class_module(cls), class_name(cls))
 
 
-def module_name(module_globals: dict[str, Any], whole: bool = False) -> str:
-    """Return the name of a namespace. A `whole` name may be a path, so it is never shown."""
+def module_name(module_globals: dict[str, Any]) -> str:
     name = dict.get(module_globals, "__name__")
-    return printable(name if whole else _without_folders(name)) if type(name) is str else ""
-
-
-def _without_folders(name: str) -> str:
-    """Template engines and plugin loaders name a module by the path of its file."""
-    return str.rstrip(name, "/\\").rpartition("/")[2].rpartition("\\")[2]
+    return shown_module(name) if type(name) is str else ""
 
 
 def function_module(function: FunctionType) -> str:
     """Return the module whose code this is, which `functools.wraps` does not change."""
     return module_name(function.__globals__)
-
-
-def location(filename: str, line: int, module: str = "") -> str:
-    """Return `package/file.py:line`, with no more folders than the module's name implies."""
-    parts = str.replace(filename, "\\", "/").split("/")
-    depth = module.count(".") + 1 + (parts[-1] == "__init__.py")
-    if depth > 1 and parts[-depth:][0] != (module.partition(".")[0] or parts[-depth:][0]):
-        depth = 1
-    return f"{printable('/'.join(parts[-depth:]))}:{line}"
-
-
-def code_location(code: CodeType, module: str) -> str:
-    return location(code.co_filename, code.co_firstlineno, module)

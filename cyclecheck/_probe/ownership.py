@@ -4,14 +4,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 
-from cyclecheck._probe import adapters as _frameworks
+from cyclecheck._probe import adapters
 from cyclecheck._probe.twin.objects import referents as get_referents
 
 
 def referents(objects: list[object]) -> list[object]:
     """Return what `objects` refer to, with the references that arrays hide from the collector."""
     found = get_referents(*objects)
-    for adapter, array in _frameworks.arrays(objects):
+    for adapter, array in adapters.arrays(objects):
         found += [target for _, target in adapter.unreported_references(array)]
     return found
 

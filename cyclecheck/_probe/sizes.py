@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from cyclecheck._probe import adapters as _frameworks
+from cyclecheck._probe import adapters
 from cyclecheck._probe.introspect import mro
 from cyclecheck._probe.twin.objects import size_function
 
@@ -19,7 +19,7 @@ class Sizer:
 
     def __init__(self) -> None:
         self._by_class: dict[int, tuple[type, Callable[[Any], int]]] = {}
-        self._storages: set[object] = set()
+        self._storages: set[int] = set()
 
     def __call__(self, obj: object) -> int:
         cls = type(obj)
@@ -32,7 +32,7 @@ class Sizer:
             return object.__sizeof__(obj)
 
 
-def _weigher(cls: type, storages: set[object]) -> Callable[[Any], int]:
+def _weigher(cls: type, storages: set[int]) -> Callable[[Any], int]:
     own = size_function(cls)
     if cls is dict:
         return _dict_size
@@ -40,7 +40,7 @@ def _weigher(cls: type, storages: set[object]) -> Callable[[Any], int]:
         return lambda obj: own(obj) + mmap.mmap.__len__(obj)
     if issubclass(cls, _CTYPES_DATA):
         return lambda obj: own(obj) + ctypes.sizeof(obj)
-    adapter = _frameworks.adapter_for(cls)
+    adapter = adapters.adapter_for(cls)
     if adapter is None or adapter.weighs_itself:
         return own
     return lambda obj: own(obj) + adapter.describe(obj).new_bytes(storages)

@@ -3,23 +3,20 @@
 import contextlib
 import ctypes
 import os
-import sys
 import threading
 import tracemalloc
 from collections.abc import Iterator
 
-from cyclecheck._probe.introspect import flags, location
+from cyclecheck._model.names import location
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_MANAGED_DICT = 1 << 4
 _FRAMES = 8  # enough to get out of the standard library, as from json.loads or copy.deepcopy
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 
-# Python 3.11 forgets the two words in front of an ordinary instance when it looks up its trace.
-# There we ask the same table, through a private function, with the right address.
-_HEADER = 4 * ctypes.sizeof(ctypes.c_void_p)
+# tracemalloc looks a trace up by its object, and a Reading has only addresses. So we ask the same
+# table through a private function. Without it there are no allocation lines.
 _trace_at = None
-if sys.version_info < (3, 12) and hasattr(ctypes.pythonapi, "_PyTraceMalloc_GetTraceback"):
+if hasattr(ctypes.pythonapi, "_PyTraceMalloc_GetTraceback"):
     _trace_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_uint, ctypes.c_size_t)(
         ("_PyTraceMalloc_GetTraceback", ctypes.pythonapi)
     )
@@ -50,15 +47,10 @@ def tracing(wanted: bool = True, frames: int = _FRAMES) -> Iterator[None]:
                     tracemalloc.stop()
 
 
-def allocation_site(obj: object) -> str:
-    """Return the line that allocated `obj`, or "" if it was not traced."""
-    if not tracemalloc.is_tracing():
-        return ""
-    traceback = tracemalloc.get_object_traceback(obj)
-    if traceback is None and _trace_at is not None and flags(type(obj)) & _MANAGED_DICT:
-        frames = _trace_at(0, id(obj) - _HEADER)
-        traceback = tracemalloc.Traceback(frames) if frames else None
-    return _line(traceback) if traceback else ""
+def allocation_site(block: int) -> str:
+    """Return the line that allocated the memory at an address, or "" if it was not traced."""
+    frames = _trace_at(0, block) if _trace_at is not None and tracemalloc.is_tracing() else None
+    return _line(tracemalloc.Traceback(frames)) if frames else ""
 
 
 def _line(traceback: tracemalloc.Traceback) -> str:

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from cyclecheck._checks import no_garbage
-from cyclecheck._probe.collector.schedule import give_the_collector_its_turn
-from cyclecheck._checks import options
+from cyclecheck._checks import no_garbage, options
 from cyclecheck._checks.forms import APPLIED, is_async, wrap
 from cyclecheck._checks.run import Check, Run, failure
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._model.text import printable
+from cyclecheck._probe.collector.schedule import give_the_collector_its_turn
 from cyclecheck._pytest.baseline import without_parameters
 from cyclecheck._pytest.flags import REPORT_KEY
 from cyclecheck._pytest.settings import Settings
@@ -24,7 +23,7 @@ from cyclecheck._pytest.summary import Summary, split_known
 from cyclecheck._report import LeakError
 
 if TYPE_CHECKING:
-    from cyclecheck._pytest.growth import Growth
+    from cyclecheck._pytest.growth import SuiteGrowth
 
 _TENSORS = "assert_no_new_tensors"
 _RESOURCES = "assert_no_new_resources"
@@ -77,7 +76,7 @@ class Auditor:
         self._summary = summary
         self._running: _Audit | None = None
         self._done: _Audit | None = None
-        self._growth: Growth | None = None
+        self._growth: SuiteGrowth | None = None
         self._collected: list[str] = []
 
     @cached_property
@@ -135,7 +134,7 @@ class Auditor:
             return (yield)
         from cyclecheck._pytest import growth
 
-        self._growth = growth.Growth(settings.common, growth.tests_of_this_process(session))
+        self._growth = growth.SuiteGrowth(settings.common, growth.tests_of_this_process(session))
         try:
             return (yield)
         finally:

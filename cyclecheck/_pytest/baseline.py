@@ -4,10 +4,10 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cyclecheck._model.rules import Known
 from cyclecheck._files import FormatError, dump_json, read_document, write_atomically
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Finding
+from cyclecheck._model.rules import Known
 
 FORMAT = "cyclecheck-baseline"
 VERSION = 2

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from cyclecheck._probe.roots import CallerState
-from cyclecheck._leaks.series import Series, take_reading
-from cyclecheck._leaks.results import leak_result
 from cyclecheck._checks.options import Common
+from cyclecheck._checks.readings import Readings
+from cyclecheck._leaks.results import leak_result
 from cyclecheck._model.findings import Result, doubt_notes
 from cyclecheck._model.shapes import Origin, Route, package
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.survivors import Drift, Hidden, Survivors
 from cyclecheck._model.text import counted
+from cyclecheck._probe.roots import CallerState
 
 _READINGS = 10  # each costs several full collections
 _FEWEST = 5  # with fewer, a cache that warms up looks like a leak
@@ -23,27 +23,27 @@ _PARTS = "hidden holders, which the named ones may explain"
 _RECORDS = "the test runner's records"
 
 
-class Growth:
+class SuiteGrowth:
     """Call `before_test` for each test that this process runs."""
 
     def __init__(self, common: Common, tests: int) -> None:
         self._rules = common.rules(Origin("__main__"))
         self._stride = max(tests // (_READINGS + 1), 1)
-        self._series = Series(self._rules, misses=2 if tests > 8 else 1)
+        self._readings = Readings(self._rules, misses=2 if tests > 8 else 1)
         self._started = 0
         self._positions: list[int] = []
 
     def before_test(self) -> None:
         """Read the heap now and then. The first tests only warm up what all of them use."""
         if self._started and not self._started % self._stride:
-            take_reading(self._series, CallerState())
+            self._readings.take(CallerState())
             self._positions.append(self._started)
         self._started += 1
 
     def result(self) -> Result:
-        series = self._series
+        series = self._readings.series
         series.close()
-        if series.readings < _FEWEST:
+        if series.readings < _FEWEST and not self._readings.failure:
             ran = counted(self._started, "test")
             return Result(notes=(f"Growth was not checked: {ran} in one process are too few.",))
         groups = series.growing()
@@ -56,7 +56,7 @@ class Growth:
             else f
             for f in result.findings
         ]
-        return replace(result, findings=tuple(findings), notes=doubt_notes(series.doubts()))
+        return replace(result, findings=tuple(findings), notes=doubt_notes(self._readings.doubts))
 
 
 def _set_noise_aside(groups: list[Survivors]) -> None:
@@ -66,9 +66,10 @@ def _set_noise_aside(groups: list[Survivors]) -> None:
         elif _is_the_interpreters(group.route):
             group.set_aside = _WARMING
     # A named holder's objects keep others through C fields that do not show. Mend it first.
-    if any(not (group.hidden or group.set_aside) for group in groups):
-        for group in groups:
-            group.set_aside = group.set_aside or _PARTS * group.hidden
+    hidden = [group for group in groups if isinstance(group, (Hidden, Drift))]
+    if any(not (isinstance(group, (Hidden, Drift)) or group.set_aside) for group in groups):
+        for group in hidden:
+            group.set_aside = group.set_aside or _PARTS
 
 
 def _is_the_interpreters(route: Route) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 import pytest
 
-from cyclecheck._model.rules import BASELINE
 from cyclecheck._files import FormatError
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result, merge_results
+from cyclecheck._model.rules import BASELINE
 from cyclecheck._model.text import counted
 from cyclecheck._pytest import baseline
 from cyclecheck._pytest.coverage import Coverage

@@ -11,7 +11,6 @@ from cyclecheck._files import dump_json, write_atomically
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
-from cyclecheck._probe.introspect import instance_dict
 
 PICTURES = (".svg", ".png", ".pdf")
 SUFFIXES = (".txt", ".json", ".dot", *PICTURES, ".md", ".html")
@@ -69,7 +68,7 @@ def _version(package: str) -> str | None:
     if package in sys.stdlib_module_names or package == "__main__":
         return None
     module = sys.modules.get(package)
-    version = instance_dict(module).get("__version__") if type(module) is type(sys) else None
+    version = vars(module).get("__version__") if type(module) is type(sys) else None
     if type(version) is not str:
         version = next(map(metadata.version, _distributions().get(package, ())), None)
     return version and printable(version, 40)

@@ -2,11 +2,11 @@
 
 import sys
 
-from cyclecheck._model.fingerprints import digest
 from cyclecheck._model.findings import Detail, Finding
+from cyclecheck._model.fingerprints import digest
 from cyclecheck._model.resources import Resource
 from cyclecheck._model.shapes import Origin, package
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._model.survivors import Unended
 
 _NO_HOLDER = {
     "threads": "none: the program kept no reference through which to stop it.",
@@ -27,10 +27,9 @@ _FIXES_BY_MODULE = {
 }
 
 
-def explain_resource(survivors: Survivors, holder: Detail, origin: Origin) -> Finding:
+def explain_resource(survivors: Unended, holder: Detail, origin: Origin) -> Finding:
     """`holder` has the path to the object that stands for the resource, if there is one."""
     resource = survivors.resource
-    assert resource is not None
     is_open = resource.kind == "descriptors"
     is_bare = is_open and not survivors.route.end.label
     facts = [
@@ -56,17 +55,16 @@ def explain_resource(survivors: Survivors, holder: Detail, origin: Origin) -> Fi
             paths=holder.paths,
             facts=tuple(fact for fact in facts if fact[1]),
             fix="call os.close() on it, or close what opened it." if is_bare else fix,
-            series=survivors.series,
-            positions=tuple(range(len(survivors.series))),
-            unit="bytes" if survivors.series else "",
+            series=survivors.gain.series,
+            positions=tuple(range(len(survivors.gain.series))),
+            unit="bytes" if survivors.gain.series else "",
             packages=tuple(sorted(set(map(package, modules)))),
         ),
         _resource=resource.kind,
     )
 
 
-def _no_holder(survivors: Survivors, is_bare: bool) -> str:
-    assert survivors.resource is not None
+def _no_holder(survivors: Unended, is_bare: bool) -> str:
     if survivors.resource.kind == "descriptors" and not is_bare:
         return f"a {survivors.route.end.label} that only an event loop or an extension has."
     return _NO_HOLDER[survivors.resource.kind]

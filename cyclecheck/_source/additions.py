@@ -6,26 +6,18 @@ looks for the statements that could have: those that name the holder and then ad
 
 import dis
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from types import CodeType
 
-from cyclecheck._probe.roots import NOISY
+from cyclecheck._heap.format import Role
+from cyclecheck._heap.notes import NOISY
+from cyclecheck._heap.reading import Reading
+from cyclecheck._model.names import location
+from cyclecheck._model.program import Program
 from cyclecheck._model.shapes import package
-from cyclecheck._source.bytecode import with_nested
-from cyclecheck._probe.introspect import (
-    class_module,
-    class_name,
-    function_module,
-    instance_dict,
-    is_a,
-    location,
-    module_name,
-    mro,
-    namespace,
-)
-from cyclecheck._source.index import code_in
+from cyclecheck._model.source import with_nested
+from cyclecheck._source.routes import NamedChain, Routes
 
 _ADDING = frozenset(
     {"append", "appendleft", "extend", "extendleft", "insert", "add", "update", "setdefault"}
@@ -36,18 +28,31 @@ _SHOWN = 2
 _Code = tuple[CodeType, str]  # with its module
 
 
-def adding_lines(
-    name: str, key: str, owner: object, nearby: Iterable[object], running: Iterable[_Code]
-) -> str:
-    """Return where the attribute or variable `name` of `owner`, or its item `key`, is added to.
+def adding_lines(routes: Routes, named: NamedChain, first: int, last: int) -> str:
+    """Return where the holder is added to whose cut is the steps from `first` to `last`.
 
-    The first of the `nearby` functions and modules goes first, then the program's `running` code,
-    the owner's own, and the others.
+    The checked function goes first, then the program's running code, the code of the holder's
+    owner, and that of the root.
     """
+    reading, program, steps = routes.reading, routes.rules.program, named.route.steps
+    name = steps[first][0].key.removeprefix(".").rpartition(" ")[2]
+    key = steps[last][0].name[2:-2] if last > first else ""
     others = {"cyclecheck", *sys.stdlib_module_names, *NOISY}
-    running = [(code, module) for code, module in running if package(module) not in others]
-    entry, *rest = nearby
-    for codes in (_code_of(entry), running, _code_of(owner), *map(_code_of, rest)):
+    running = [
+        n for n in reading.running_frames if package(reading.namespace(n).module) not in others
+    ]
+    owners = [
+        root.owner if root and root.owner is not None else node
+        for node in (named.source(first), named.chain[0])
+        for root in [routes.heap.roots.get(node)]
+    ]
+    for nodes in (reading.nodes_at([reading.notes.entry]), running, owners[:1], owners[1:]):
+        codes = [
+            each
+            for n in nodes
+            if isinstance(n, int) and n >= 0
+            for each in _code_of(reading, program, n)
+        ]
         places = [
             location(part.co_filename, line, module)
             for code, module in codes
@@ -59,33 +64,24 @@ def adding_lines(
     return ""
 
 
-def _code_of(owner: Any) -> Iterator[_Code]:
+def _code_of(reading: Reading, program: Program, node: int) -> Iterator[_Code]:
     """Yield a function's code or a module's, or that of an object's classes and their modules."""
-    if type(owner) is FunctionType:
-        yield owner.__code__, function_module(owner)
-    elif is_a(owner, ModuleType):
-        module = module_name(instance_dict(owner))
-        yield from ((code, module) for code in code_in(module))
+    module = reading.namespace(node).module
+    if code := reading.code(node):
+        yield from [(code.handle, module)] if code.handle else ()
+    elif reading.role(node) is Role.MODULE:
+        yield from ((each, module) for each in program.code_in(module))
     else:
-        classes = mro(owner if is_a(owner, type) else type(owner))
-        for module in dict.fromkeys(map(class_module, classes[:-1])):
-            own = tuple(f"{class_name(cls)}." for cls in classes if class_module(cls) == module)
-            methods = [
-                m
-                for cls in classes
-                for m in list(namespace(cls).values())
-                if type(m) is FunctionType
-            ]
-            codes = [
-                *code_in(module),
-                *(m.__code__ for m in methods if function_module(m) == module),
-            ]
+        is_class = reading.role(node) is Role.CLASS
+        classes = (reading.as_class(node) if is_class else reading.cls(node)).mro
+        methods = [each for cls in classes if cls.handle for each in program.methods_of(cls.handle)]
+        for module in dict.fromkeys(cls.module for cls in classes[:-1]):
+            own = tuple(f"{cls.name}." for cls in classes if cls.module == module)
+            codes = [*program.code_in(module), *(m.code for m in methods if m.module == module)]
             # Another class of that module may well have an attribute of the same name.
-            yield from (
-                (c, module)
-                for c in codes
-                if c.co_qualname.startswith(own) or "." not in c.co_qualname
-            )
+            for each in codes:
+                if each.co_qualname.startswith(own) or "." not in each.co_qualname:
+                    yield each, module
 
 
 def _lines(code: CodeType, name: str, key: str) -> Iterator[int]:

@@ -12,9 +12,9 @@ import weakref
 from collections.abc import Iterator
 from types import CodeType
 
-from cyclecheck._model.source import Body, Contents, Store, Value
+from cyclecheck._model.names import location
+from cyclecheck._model.source import Body, Contents, Store, Value, strings
 from cyclecheck._model.text import printable
-from cyclecheck._probe.introspect import location
 
 _REMEMBERED = 10_000
 _ATTRIBUTE_SHIFT = int(sys.version_info >= (3, 12))  # the argument's lowest bit became a flag
@@ -75,30 +75,6 @@ def may_set(code: CodeType, name: str) -> bool:
     """Say quickly whether `code` is worth reading for an assignment to the attribute `name`."""
     names = code.co_names
     return name in names and bytes([_STORE_ATTR, names.index(name) % 256]) in code.co_code
-
-
-def is_generated(code: CodeType) -> bool:
-    """Say whether dataclasses or attrs wrote a method, whose lines are then in no file."""
-    return str.startswith(code.co_qualname, "__create_fn__") or str.startswith(
-        code.co_filename, "<attrs generated"
-    )
-
-
-def with_nested(code: CodeType) -> list[CodeType]:
-    """Return `code`, and that of the functions and classes inside it."""
-    codes = [code]
-    for part in codes:
-        codes += [constant for constant in part.co_consts if type(constant) is CodeType]
-    return codes
-
-
-def strings(constants: tuple[object, ...]) -> list[str]:
-    """Return the strings among constants, with the keywords of calls."""
-    found = [text for text in constants if type(text) is str]
-    for group in constants:
-        if type(group) is tuple:
-            found += [text for text in group if type(text) is str]
-    return found
 
 
 def _steps(code: CodeType, variables: tuple[str, ...]) -> Iterator[tuple[int, str, str]]:

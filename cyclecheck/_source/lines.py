@@ -7,11 +7,11 @@ search the loaded code for lines that could have, nearest modules first, and wei
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from cyclecheck._source.surroundings import Candidate, Surroundings
 from cyclecheck._model.shapes import Assignment, Node, Origin
 from cyclecheck._model.source import Body, Store, Value, either
 from cyclecheck._source.bytecode import CLASS_MAKERS, read
-from cyclecheck._source.index import PROGRAM, Index
+from cyclecheck._source.index import Index
+from cyclecheck._source.surroundings import Candidate, Surroundings
 
 _IN_CHECKED_CODE = 4  # the evidence that a line gains by being there
 _ONLY_IF_CALLED = -10
@@ -38,7 +38,10 @@ class Lines:
 
     @cached_property
     def _checked(self) -> Index:
-        return Index(self._origin.module, [self._origin.code] if self._origin.code else PROGRAM)
+        return Index(
+            self._origin.module,
+            [self._origin.code] if self._origin.code else self.around.owners.program.script(),
+        )
 
     @cached_property
     def checked(self) -> list[Body]:

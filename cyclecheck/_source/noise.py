@@ -1,6 +1,5 @@
 """The holders that do not count as leaks."""
 
-from cyclecheck._probe import adapters as _frameworks
 from cyclecheck._model.rules import MOCK_REFERENCES, Rule, Rules
 from cyclecheck._model.shapes import Route, within
 
@@ -22,6 +21,8 @@ def leak_rules(rules: Rules, route: Route | None = None) -> list[Rule]:
     """
     if rules.strict:
         return rules.ignored
-    adapters = [a for a in _frameworks.active() if route is None or not a.is_no_noise(route)]
-    theirs = [Rule(*noise) for adapter in adapters for noise in adapter.noise]
+    frameworks = [
+        f for f in rules.program.frameworks() if route is None or not f.is_no_noise(route)
+    ]
+    theirs = [Rule(*noise) for framework in frameworks for noise in framework.noise]
     return [*rules.ignored, MOCK_REFERENCES, _RUNNER_RECORDS, *theirs]

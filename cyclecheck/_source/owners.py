@@ -5,15 +5,21 @@ import re
 import sys
 from enum import IntEnum
 
+from cyclecheck._model.program import Program
 from cyclecheck._model.shapes import package, within
-from cyclecheck._source.index import file_of
 
 _TEST_MODULE = re.compile(r"(^|\.)(tests?|conftest|test_\w*|\w*_tests?)(\.|$)")
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
+_STANDARD = os.path.join(os.path.dirname(os.__file__), "")
 try:
     _START = os.getcwd()  # now, since the checked code may change it
 except OSError:  # it was deleted
     _START = ""
+
+
+def is_installed(file: str) -> bool:
+    """Say whether a file is an installed package's, or the standard library's."""
+    return bool(_INSTALLED.search(file)) or file.startswith(_STANDARD)
 
 
 class Standing(IntEnum):
@@ -27,11 +33,13 @@ class Standing(IntEnum):
 
 
 class Owners:
-    def __init__(self, checked: str, checks_a_test: bool, packages: tuple[str, ...]) -> None:
+    def __init__(
+        self, program: Program, checked: str, checks_a_test: bool, packages: tuple[str, ...]
+    ) -> None:
         """`checked` is the module of the checked code, and `packages` those that the user named."""
-        self.packages = packages
+        self.program, self.packages = program, packages
         self._checked = checked
-        folders = filter(None, [_START, os.path.dirname(file_of(checked))])
+        folders = filter(None, [_START, os.path.dirname(program.file_of(checked))])
         self._project = tuple(os.path.join(folder, "") for folder in folders)
         self._tests = {checked: True} if checks_a_test else {}
         self._standings: dict[str, Standing] = {}
@@ -60,5 +68,5 @@ class Owners:
         return Standing.DEPENDENCY
 
     def _lies_in_project(self, module: str) -> bool:
-        file = file_of(module)
+        file = self.program.file_of(module)
         return file.startswith(self._project) and not _INSTALLED.search(file)

@@ -1,217 +1,114 @@
-"""Name the references that a live object holds, as its author would.
+"""Name the references in a Reading, as the program's author would.
 
 Plumbing is folded away: an instance refers straight to its attributes, a function to its closure
-variables, an exception to the frames of its traceback. Naming can create an instance's dictionary,
-so read the graph first. tests/heap/test_references.py demands a name for every kind of reference.
+variables, an exception to the frames of its traceback. tests/heap/test_references.py demands a
+name for every kind of reference.
 """
 
-import _thread
 import functools
-import gc
-from collections import deque
-from collections.abc import Callable, Container, Iterable
-from contextvars import Context
-from types import (
-    CellType,
-    FrameType,
-    FunctionType,
-    GetSetDescriptorType,
-    MemberDescriptorType,
-    TracebackType,
-)
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import compress
 
-from cyclecheck._probe import adapters as _frameworks
-from cyclecheck._source.nodes import class_node, node_of
-from cyclecheck._source.sites import attribute_assignment
+from cyclecheck._heap.format import Label, Role
+from cyclecheck._heap.reading import Reading
+from cyclecheck._heap.records import Class
+from cyclecheck._heap.twin import WIDEST
+from cyclecheck._model.rules import Rules
 from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
-from cyclecheck._model.text import NAME_LIMIT, is_name, printable
-from cyclecheck._probe import frames
-from cyclecheck._probe import getters
-from cyclecheck._probe.introspect import (
-    HEAP_TYPE,
-    IMMUTABLE_TYPE,
-    class_module,
-    class_name,
-    dict_offset,
-    dotted_name,
-    flags,
-    instance_dict,
-    is_a,
-    mro,
-    namespace,
-)
-from cyclecheck._probe.twin.objects import referents as get_referents
+from cyclecheck._model.text import KEY_LIMIT, NAME_LIMIT, is_name, printable
+from cyclecheck._source.literals import Literals
+from cyclecheck._source.nodes import instance_node, own_node
+from cyclecheck._source.sites import attribute_assignment
 
-Named = list[tuple[Reference, Any]]
+#: References, each with its target.
+Named = list[tuple[Reference, int]]
 
-_basic_size = type.__dict__["__basicsize__"].__get__
-_DESCRIPTORS = frozenset(map(id, (MemberDescriptorType, GetSetDescriptorType)))
 _WRITABLE = frozenset(
     {"__traceback__", "__context__", "__cause__", "args", "__defaults__", "__kwdefaults__"}
     | {"cell_contents", "default_factory", "obj", "value"}
 )
-# Other C getters may compute, cache or call back into Python; these only return a field.
-_PLAIN_GETTERS = _WRITABLE | (
-    {"__self__", "__mro__", "__bases__", "f_back", "f_trace", "gi_yieldfrom", "cr_await"}
-    | {"ag_await", "_loop", "_coro", "_result", "_exception", "_fut_waiter"}
-)
-_CALLBACKS = "._callbacks"
-# A future has more fields without a getter than its callbacks. Their types tell them apart.
-_FUTURE_FIELDS: list[tuple[type, str]] = [
-    (BaseException, "_cancelled_exc"),
-    (TracebackType, "_exception_tb"),
-    (Context, "_context"),
-]
 # What is left in objects of these types, once their attributes are named.
 _INNARDS = {
     "functools._lru_cache_wrapper": ".<cache>",
-    "_asyncio.Future": _CALLBACKS,
+    "_asyncio.Future": "._callbacks",
     "mappingproxy": ".<mapping>",
 }
-
+# A future has more fields without a getter than its callbacks. Their types tell them apart.
+_FUTURE_FIELDS = {
+    "BaseException": "._cancelled_exc",
+    "traceback": "._exception_tb",
+    "_contextvars.Context": "._context",
+}
+_MANY = frozenset({Label.KEY, Label.VALUE, Label.ITEM, Label.SUPPLIED})  # a container has millions
 
 _interned = functools.lru_cache(maxsize=4096)(Reference)
 
 
-def reference(kind: ReferenceKind, name: str, key: str = "", **rest: Any) -> Reference:
+def reference(kind: ReferenceKind, name: str, key: str = "") -> Reference:
     """Return the one Reference with these values."""
-    return _interned(kind, name, key or name, **rest)
+    return _interned(kind, name, key or name)
 
 
-def item(subscript: object) -> Reference:
-    return reference(ReferenceKind.ITEM, f"[{subscript}]", "[*]")
+def item(subscript: object, kind: ReferenceKind = ReferenceKind.ITEM) -> Reference:
+    return reference(kind, f"[{subscript}]", "[*]")
 
 
-def local(name: object, in_snapshot: bool = False) -> Reference:
-    shown = printable(name) if type(name) is str else "?"
-    return reference(ReferenceKind.LOCAL, f"local {shown}", in_snapshot=in_snapshot)
+def fixed(name: str) -> Reference:
+    return reference(ReferenceKind.FIXED, name)
 
 
-def _key(key: object) -> Reference:
-    return item(repr(key) if is_name(key) else f"<{class_name(type(key))}>")
-
-
-def _is_python(cls: type) -> bool:
-    return flags(cls) & (HEAP_TYPE | IMMUTABLE_TYPE) == HEAP_TYPE
-
-
-def _holds_only_attributes(cls: type) -> bool:
-    # A C type can be a heap type too, and only its size gives it away.
-    plain = _basic_size(cls) == _basic_size(_Plain) and all(map(_is_python, mro(cls)[:-1]))
-    return plain and bool(dict_offset(cls))
-
-
-class _Plain:
-    pass
-
-
-class _Referents:
-    """The references of one object, as they are being named."""
-
-    __slots__ = ("folded", "named", "raw", "wanted")
-
-    def __init__(self, obj: object, wanted: Container[int]) -> None:
-        self.raw = {id(target): target for target in get_referents(obj)}
-        self.wanted = wanted
-        self.named: Named = []
-        self.folded: set[int] = set()  # plumbing, which needs no name
-
-    def add(self, name: Reference, target: object) -> None:
-        if id(target) in self.wanted:
-            self.named.append((name, target))
-
-
-_Reader = Callable[[Any, _Referents], None]
-
-
-_Fields = tuple[list[tuple[str, Any, bool]], list[tuple[str, int]]]
-_STATIC_FIELDS: dict[int, _Fields] = {}  # of the types that never die or change
-
-
-def _fields_of(base: type) -> _Fields:
-    """Return a class's own fields: those with a harmless getter, and the offsets of the others."""
-    fields, offsets = [], []
-    python = _is_python(base)
-    trusted = not python and class_module(base) in ("builtins", "_asyncio")
-    members = list(namespace(base).items())
-    for name, member in [pair for pair in members if id(type(pair[1])) in _DESCRIPTORS]:
-        if type(name) is not str or name in ("__dict__", "__weakref__", "__closure__"):
-            continue
-        if type(member) is MemberDescriptorType or (trusted and name in _PLAIN_GETTERS):
-            fields.append((name, member.__get__, python))
-        elif not trusted and member.__objclass__ is base:
-            offset = getters.field_offset(member)
-            if offset is not None and offset < _basic_size(base):
-                offsets.append((name, offset))
-    if not flags(base) & HEAP_TYPE:
-        _STATIC_FIELDS[id(base)] = fields, offsets
-    return fields, offsets
+def local(name: str, in_snapshot: bool = False) -> Reference:
+    shown = f"local {printable(name)}"
+    return _interned(ReferenceKind.LOCAL, shown, shown, in_snapshot=in_snapshot)
 
 
 class _Plan:
-    """How to read the instances of one class."""
+    """What is the same for all nodes of one kind."""
 
-    def __init__(self, cls: type) -> None:
+    def __init__(self, cls: Class) -> None:
         self.cls = cls
-        self.node = class_node(cls)
-        self._attributes: dict[str, Reference] = {}
-        self._fields: list[tuple[str, Any, bool]] = []
-        self._offsets: list[tuple[str, int]] = []  # of the fields behind an extension's getters
-        self.innards = ".<internal>"
-        for base in reversed(mro(cls)):
-            self.innards = _INNARDS.get(dotted_name(base), self.innards)
-            fields, offsets = _STATIC_FIELDS.get(id(base)) or _fields_of(base)
-            self._fields += fields
-            self._offsets += offsets
-        if class_name(cls).endswith("iterator"):
-            self.innards = ".<iterable>"
-        self._has_dict = bool(dict_offset(cls)) and not issubclass(cls, type)
-        self._readers = [read for base, read in _READERS if issubclass(cls, base)]
-        if adapter := _frameworks.adapter_for(cls):
-            self._readers.append(functools.partial(_read_hidden, adapter))
-        self.is_plain = not (self._fields or self._readers) and _holds_only_attributes(cls)
+        self.node = instance_node(cls)
+        self.modules = tuple(dict.fromkeys(each.module for each in cls.mro[:-1]))
+        self.attributes: dict[str, Reference] = {}
+        innards = next((_INNARDS[base] for base in cls.bases if base in _INNARDS), ".<internal>")
+        self.innards = ".<iterable>" if cls.name.endswith("iterator") else innards
 
-    def read_plainly(self, obj: object, wanted: Container[int]) -> Named | None:
-        """Name the references of an ordinary instance quickly. Return None for any other object."""
-        if not self.is_plain or id(self.cls) in wanted:
-            return None
-        attributes = instance_dict(obj)
-        if type(attributes) is not dict:
-            return None
-        named = []
-        for name, value in list(attributes.items()):
-            if type(name) is not str:
-                return None
-            if id(value) in wanted:
-                named.append((self._attributes.get(name) or self.attribute(name), value))
-        return named
 
-    def read(self, obj: object, referents: _Referents) -> None:
-        if self._fields:
-            self._read_fields(obj, referents)
-        for read in self._readers:
-            read(obj, referents)
-        if self._has_dict:
-            self._read_dict(obj, referents)
+class Namer:
+    """Names the nodes of one Reading, and their references."""
 
-    def remaining(self, obj: object, target: object) -> Reference:
-        """Name a reference that no attribute, item or variable accounts for."""
-        if target is self.cls:
-            return reference(ReferenceKind.FIXED, ".__class__")
-        names = [n for n, at in self._offsets if getters.field_address(obj, at) == id(target)]
-        if self.innards == _CALLBACKS:
-            names += [name for kind, name in _FUTURE_FIELDS if is_a(target, kind)]
-        if not names:
-            return reference(ReferenceKind.FIXED, self.innards)
-        return reference(ReferenceKind.FIXED, f".{printable(names[0])}", former_key=self.innards)
+    def __init__(self, reading: Reading, rules: Rules) -> None:
+        self.reading, self.program = reading, rules.program
+        self.literals = Literals(rules.program, rules.origin)
+        self._plans: dict[int, _Plan] = {}
+        self._supplied_names: dict[int, list[str]] = {}
 
-    def attribute(self, name: object) -> Reference:
-        if type(name) is not str or not is_name(name, NAME_LIMIT):
-            return reference(ReferenceKind.ATTRIBUTE, f".<{class_name(type(name))}>")
-        if name not in self._attributes:
-            site, setter, function, value, holder = attribute_assignment(self.cls, name)
-            self._attributes[name] = _interned(
+    def plan(self, node: int) -> _Plan:
+        plan = self._plans.get(kind := self.reading.kinds[node])
+        if plan is None:
+            plan = self._plans[kind] = _Plan(self.reading.cls(node))
+        return plan
+
+    def node(self, node: int) -> Node:
+        return self.plan(node).node or own_node(self.reading, node, self.literals)
+
+    def name_of(self, key: int, near: Iterable[str], limit: int = KEY_LIMIT) -> str | None:
+        """Return a key's text if it is a name that the program's code contains."""
+        text = self.reading.text(key) if self.reading.role(key) is Role.OTHER else None
+        is_shown = text and is_name(text.text, limit) and self.literals.has(text.text, near)
+        return text.text if text and is_shown else None
+
+    def attribute(self, plan: _Plan, name: str, near: Sequence[str] = ()) -> Reference:
+        if name not in plan.attributes:
+            site, setter, function, value, holder = attribute_assignment(
+                self.program, plan.cls, name
+            )
+            is_literal = is_name(name, NAME_LIMIT) and (
+                holder or self.literals.has(name, (*plan.modules, *near))
+            )
+            if not is_literal:
+                return reference(ReferenceKind.ATTRIBUTE, ".<str>")
+            plan.attributes[name] = _interned(
                 ReferenceKind.ATTRIBUTE,
                 f".{name}",
                 f".{name}",
@@ -222,210 +119,295 @@ class _Plan:
                 value,
                 holder,
             )
-        return self._attributes[name]
+        return plan.attributes[name]
 
-    def _read_fields(self, obj: object, referents: _Referents) -> None:
-        for name, read, is_slot in self._fields:
-            try:
-                value = read(obj)
-            except (AttributeError, TypeError, ValueError, RuntimeError):  # unset
-                continue
-            if id(value) not in referents.raw:
-                continue
-            if name == "__traceback__":
-                _read_traceback(
-                    value, referents, reference(ReferenceKind.SPECIAL, ".__traceback__")
-                )
-            elif id(value) in referents.wanted:
-                kind = ReferenceKind.SPECIAL if name in _WRITABLE else ReferenceKind.FIXED
-                plain = reference(kind, f".{printable(name)}")
-                referents.named.append((self.attribute(name) if is_slot else plain, value))
+    def supplied_name(self, node: int, edge: int) -> str:
+        if node not in self._supplied_names:
+            supplied = self.reading.notes.supplied[self.reading.addresses[node]]
+            self._supplied_names[node] = supplied.names.split("\n")
+        return self._supplied_names[node][edge - self.reading.starts[node + 1]]  # they come last
 
-    def _read_dict(self, obj: object, referents: _Referents) -> None:
-        attributes = instance_dict(obj)
-        if type(attributes) is not dict:  # an object in its own right, perhaps this very one
-            referents.add(reference(ReferenceKind.ATTRIBUTE, ".__dict__"), attributes)
-            return
-        referents.folded.add(id(attributes))
-        wanted = referents.wanted
-        for name, value in list(attributes.items()):
-            if id(value) in wanted:
-                referents.named.append((self.attribute(name), value))
-            if id(name) in wanted:
-                referents.named.append((reference(ReferenceKind.ATTRIBUTE, ".<key>"), name))
+    def references(self, node: int, wanted: Container[int], near: Sequence[str] = ()) -> Named:
+        """Return the references from `node` to the wanted nodes.
 
+        The modules `near` are searched first for the text of a key.
+        """
+        plain = self._plain_attributes(node, wanted, near)
+        return _References(self, node, wanted, near).all() if plain is None else plain
 
-def _read_sequence(base: Any) -> _Reader:
-    def read(obj: object, referents: _Referents) -> None:
-        if base is not deque and len(gc.get_referents(obj)) < base.__len__(obj):
-            return  # C code is still filling it, and reading a gap would crash
-        for index, value in enumerate(list(base.__iter__(obj))):
-            if id(value) in referents.wanted:
-                kind = ReferenceKind.FIXED if base is tuple else ReferenceKind.ITEM
-                referents.named.append((reference(kind, f"[{index}]", "[*]"), value))
+    def _plain_attributes(
+        self, node: int, wanted: Container[int], near: Sequence[str]
+    ) -> Named | None:
+        """Name the references of an ordinary instance quickly. Return None for any other node."""
+        reading, plan, named = self.reading, self.plan(node), []
+        fields = plan.cls.fields
+        for edge in reading.edges(node) if plan.cls.role is Role.OTHER else [-1]:
+            number, target = (
+                reading.labels[edge] - Label.FIELD if edge >= 0 else -1,
+                reading.targets[edge],
+            )
+            if 0 <= number < len(fields) and fields[number].is_attribute:
+                if target in wanted:
+                    named.append((self.attribute(plan, fields[number].name, near), target))
+            elif number != Label.CLASS - Label.FIELD or target in wanted:
+                return None
+        return named
 
-    return read
-
-
-def _read_set(base: Any) -> _Reader:
-    def read(obj: object, referents: _Referents) -> None:
-        name = reference(
-            ReferenceKind.ITEM if base is set else ReferenceKind.FIXED, "[<member>]", "[*]"
-        )
-        for value in list(base.__iter__(obj)):
-            referents.add(name, value)
-
-    return read
-
-
-def _read_mapping(obj: dict[Any, Any], referents: _Referents) -> None:
-    for key, value in list(dict.items(obj)):
-        if id(value) in referents.wanted:
-            referents.named.append((_key(key), value))
-        if id(key) in referents.wanted:
-            referents.named.append((item("<key>"), key))
-
-
-def _read_attributes(attributes: Iterable[tuple[Any, Any]], referents: _Referents) -> None:
-    for name, value in attributes:
-        if id(value) in referents.wanted:
-            shown = name if is_name(name, NAME_LIMIT) else f"<{class_name(type(name))}>"
-            referents.named.append((reference(ReferenceKind.ATTRIBUTE, f".{shown}"), value))
-
-
-def _read_class(obj: type, referents: _Referents) -> None:
-    referents.folded.update((id(namespace(obj)), id(mro(obj))))
-    _read_attributes(list(namespace(obj).items()), referents)
-    referents.named[:] = [pair for pair in referents.named if pair[1] is not mro(obj)]
-    for base in mro(obj):
-        referents.add(reference(ReferenceKind.FIXED, ".__mro__"), base)
-
-
-def _read_closure(obj: FunctionType, referents: _Referents) -> None:
-    referents.folded.add(id(obj.__closure__))
-    for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=False):
-        for value in gc.get_referents(cell):
-            referents.add(reference(ReferenceKind.CLOSURE, f"closure {printable(name)}"), value)
-
-
-def _read_traceback(
-    obj: TracebackType | None, referents: _Referents, name: Reference | None = None
-) -> None:
-    while obj is not None:
-        referents.folded.add(id(obj))
-        referents.add(name or reference(ReferenceKind.FIXED, ".tb_frame"), obj.tb_frame)
-        obj = obj.tb_next
-
-
-def _read_locals(obj: Any, referents: _Referents) -> None:
-    frame = obj if type(obj) is FrameType else frames.generator_frame(obj)
-    if frame is None or not frames.is_function_frame(frame):
-        return
-    if id(frame.f_code) not in referents.raw:
-        return  # a running frame, or a generator's: the stack or the generator has its variables
-    held = set(referents.raw)
-    for key, target in referents.raw.items():
-        if type(target) is CellType:
-            referents.folded.add(key)
-            held.update(map(id, gc.get_referents(target)))
-        elif type(target) is FunctionType and target.__code__ is frame.f_code:
-            referents.add(reference(ReferenceKind.FIXED, ".<function>"), target)
-    variables, snapshot = frames.stopped_locals(frame, obj)
-    referents.folded.add(id(snapshot))
-    copies = {name: value for name, value in list(snapshot.items()) if is_name(name)}
-    for name, value in variables.items():
-        if id(value) in held and id(value) in referents.wanted:
-            referents.add(local(name, copies.get(name) is value), value)
-    for name, value in copies.items():
-        if variables.get(name) is not value:
-            stale = reference(ReferenceKind.LOCAL, f".f_locals[{name!r}]", in_snapshot=True)
-            referents.add(stale, value)
-
-
-def _read_thread_local(obj: object, referents: _Referents) -> None:
-    for key, per_thread in referents.raw.items():
-        if type(per_thread) is dict and all(type(v) is dict for v in list(per_thread.values())):
-            referents.folded.add(key)
-            for attributes in list(per_thread.values()):
-                _read_attributes(list(attributes.items()), referents)
-
-
-def _read_context(obj: Context, referents: _Referents) -> None:
-    referents.folded.update(
-        key for key, target in referents.raw.items() if not is_a(target, Context)
-    )
-    for variable, value in list(obj.items()):
-        referents.add(item(node_of(variable).label), value)
-        referents.add(item("<key>"), variable)
-
-
-def _read_hidden(adapter: _frameworks.Adapter, obj: object, referents: _Referents) -> None:
-    for name, target in adapter.unreported_references(obj):
-        is_item = name.startswith("[")
-        referents.add(item(name[1:-1]) if is_item else reference(ReferenceKind.FIXED, name), target)
-
-
-_READERS: list[tuple[Any, _Reader]] = [
-    *((base, _read_sequence(base)) for base in (list, tuple, deque)),
-    *((base, _read_set(base)) for base in (set, frozenset)),
-    (dict, _read_mapping),
-    (type, _read_class),
-    (FunctionType, _read_closure),
-    (TracebackType, _read_traceback),
-    ((FrameType, *frames.GENERATORS), _read_locals),
-    (_thread._local, _read_thread_local),
-    (Context, _read_context),
-]
-
-
-_STATIC_PLANS: dict[int, _Plan] = {}  # of the built-in types, which never die or change
-
-
-class Namer:
-    """Names objects and their references. It keeps their classes alive, so use it and drop it."""
-
-    def __init__(self) -> None:
-        self._plans = dict(_STATIC_PLANS)
-
-    def plan(self, cls: type) -> _Plan:
-        plan = self._plans.get(id(cls))
-        if plan is None:
-            plan = self._plans[id(cls)] = _Plan(cls)
-            if not flags(cls) & HEAP_TYPE and class_module(cls) == "builtins":
-                _STATIC_PLANS[id(cls)] = plan
-        return plan
-
-    def node(self, obj: object) -> Node:
-        return self.plan(type(obj)).node or node_of(obj)
-
-    def references(self, obj: object, wanted: Container[int]) -> Named:
-        """Return the references from `obj` to the objects whose ids are `wanted`."""
-        plan = self.plan(type(obj))
-        if (named := plan.read_plainly(obj, wanted)) is not None:
-            return named
-        referents = _Referents(obj, wanted)
-        plan.read(obj, referents)
-        covered = referents.folded
-        covered.update([id(target) for _, target in referents.named])
-        for key, target in referents.raw.items():
-            if key in wanted and key not in covered:
-                referents.named.append((plan.remaining(obj, target), target))
-        return referents.named
-
-    def route(self, chain: list[object]) -> tuple[Route, list[int]]:
-        """Name a chain in which each object refers to the next, leaving out its plumbing.
+    def route(self, chain: list[int], near: Sequence[str] = ()) -> tuple[Route, list[int]]:
+        """Name a chain in which each node refers to the next, leaving out its plumbing.
 
         Also return the place in `chain` at which each step ends. Trailing plumbing is dropped.
         """
-        place = {id(obj): number for number, obj in enumerate(chain)}
+        place = {node: number for number, node in enumerate(chain)}
+        start = source = self.node(chain[0])
         steps: list[tuple[Reference, Node]] = []
         ends = [0]
         while ends[-1] < len(chain) - 1:
-            named = self.references(chain[ends[-1]], place)
-            ahead = [(place[id(t)], name) for name, t in named if place[id(t)] > ends[-1]]
+            if source.module and source.module not in near:
+                near = (source.module, *near[:3])
+            named = self.references(chain[ends[-1]], place, near)
+            ahead = [(place[end], name) for name, end in named if place[end] > ends[-1]]
             if not ahead:
                 break
             end, name = min(ahead, key=lambda pair: (pair[0], pair[1].kind))
-            steps.append((name, self.node(chain[end])))
+            steps.append((name, source := self.node(chain[end])))
             ends.append(end)
-        return Route(self.node(chain[0]), tuple(steps)), ends[1:]
+        return Route(start, tuple(steps)), ends[1:]
+
+
+class _References:
+    """The references of one node, as they are being named."""
+
+    def __init__(
+        self, namer: Namer, node: int, wanted: Container[int], near: Sequence[str]
+    ) -> None:
+        self._namer, self._reading, self._plan = namer, namer.reading, namer.plan(node)
+        self._node, self._wanted, self._near = node, wanted, near
+        self._named: Named = []
+        self._folded: set[int] = set()  # plumbing, which needs no name
+        # By label: its edges. Of a container's own, only the wanted ones are there.
+        self._edges: dict[int, list[int]] = {}
+        reading, edges = self._reading, self._reading.edges(node)
+        labels = reading.labels[edges.start : edges.stop]
+        few = compress(edges, (label not in _MANY for label in labels))
+        for edge in (
+            edges if len(edges) <= WIDEST else sorted({*few, *reading.edges_to(node, wanted)})
+        ):
+            self._edges.setdefault(reading.labels[edge], []).append(edge)
+
+    def all(self) -> Named:
+        role, bases = self._plan.cls.role, self._plan.cls.bases
+        self._add_fields(attributes=False)
+        self._add_items()
+        self._add_entries()
+        if role is Role.CLASS:
+            self._add_class()
+        elif role in (Role.FRAME, Role.GENERATOR):
+            self._add_variables()
+        elif "traceback" in bases:
+            self._add_traceback(self._node, fixed(".tb_frame"))
+        elif "_thread._local" in bases:
+            self._add_thread_local()
+        elif "_contextvars.Context" in bases:
+            self._add_context()
+        self._add_supplied()
+        self._add_fields(attributes=True)
+        if role is not Role.CLASS:
+            self._add_dict()
+        self._add_rest()
+        return self._named
+
+    def _add(self, name: Reference, target: int) -> None:
+        if target in self._wanted:
+            self._named.append((name, target))
+
+    def _targets(self, label: int) -> list[int]:
+        return [self._reading.targets[edge] for edge in self._edges.get(label, ())]
+
+    def _add_fields(self, attributes: bool) -> None:
+        fields = self._plan.cls.fields
+        for label in sorted(n for n in self._edges if 0 <= n - Label.FIELD < len(fields)):
+            name, is_attribute = fields[label - Label.FIELD]
+            for target in self._targets(label) if is_attribute == attributes else ():
+                if is_attribute and target in self._wanted:
+                    self._add(self._namer.attribute(self._plan, name, self._near), target)
+                elif name == "__traceback__":
+                    self._add_traceback(target, reference(ReferenceKind.SPECIAL, ".__traceback__"))
+                elif name == "__closure__":
+                    self._add_closure(target)
+                elif name == "__mro__":
+                    self._folded.add(target)
+                elif not is_attribute and name not in ("tb_next", "tb_frame"):
+                    kind = ReferenceKind.SPECIAL if name in _WRITABLE else ReferenceKind.FIXED
+                    self._add(reference(kind, f".{printable(name)}"), target)
+
+    def _add_items(self) -> None:
+        reading, role, edges = self._reading, self._plan.cls.role, self._edges.get(Label.ITEM, [])
+        kind = ReferenceKind.FIXED if role in (Role.TUPLE, Role.FROZENSET) else ReferenceKind.ITEM
+        whole = reading.edges(self._node)
+        first = next((edge for edge in whole if reading.labels[edge] == Label.ITEM), 0)
+        last = next((edge for edge in whole[::-1] if reading.labels[edge] == Label.ITEM), 0)
+        for edge in edges[::-1] if role in (Role.LIST, Role.TUPLE) else edges:
+            if reading.targets[edge] in self._wanted:
+                index = edge - first if role is Role.DEQUE else last - edge
+                self._add(
+                    item("<member>" if role >= Role.SET else index, kind), reading.targets[edge]
+                )
+
+    def _add_entries(self) -> None:
+        reading = self._reading
+        for edge in sorted(self._edges.get(Label.KEY, []) + self._edges.get(Label.VALUE, [])):
+            if reading.targets[edge] not in self._wanted:
+                continue
+            if reading.labels[edge] == Label.KEY:
+                self._add(item("<key>"), reading.targets[edge])
+                continue
+            key = reading.targets[edge - 1]
+            name = self._namer.name_of(key, (*self._near, *self._plan.modules))
+            self._add(
+                item(repr(name) if name else f"<{reading.cls(key).name}>"), reading.targets[edge]
+            )
+
+    def _wanted_entries(self, table: int) -> Iterator[tuple[int, int]]:
+        reading = self._reading
+        for edge in reading.edges_to(table, self._wanted):
+            if reading.labels[edge] == Label.VALUE:
+                yield reading.targets[edge - 1], reading.targets[edge]
+
+    def _add_dict(self) -> None:
+        reading = self._reading
+        for table in self._targets(Label.DICT):
+            if not reading.is_exactly(
+                table, "dict"
+            ):  # an object in its own right, perhaps this one
+                self._add(reference(ReferenceKind.ATTRIBUTE, ".__dict__"), table)
+                continue
+            self._folded.add(table)
+            listed = set(self._named)  # an instance may list the values of its dictionary too
+            for edge in reading.edges_to(table, self._wanted):
+                name = reference(ReferenceKind.ATTRIBUTE, ".<key>")
+                if reading.labels[edge] == Label.VALUE:
+                    name = self._attribute(reading.targets[edge - 1])
+                if (name, reading.targets[edge]) not in listed:
+                    self._add(name, reading.targets[edge])
+
+    def _attribute(self, key: int) -> Reference:
+        reading, namer = self._reading, self._namer
+        text = reading.text(key) if reading.role(key) is Role.OTHER else None
+        if text is None:
+            return reference(ReferenceKind.ATTRIBUTE, f".<{reading.cls(key).name}>")
+        return namer.attribute(
+            self._plan, text.text, (reading.namespace(self._node).module, *self._near)
+        )
+
+    def _add_namespace(self, table: int, near: Sequence[str]) -> None:
+        for key, value in self._wanted_entries(table):
+            name = self._namer.name_of(key, near, NAME_LIMIT) or f"<{self._reading.cls(key).name}>"
+            self._add(reference(ReferenceKind.ATTRIBUTE, f".{name}"), value)
+
+    def _add_class(self) -> None:
+        reading, cls = self._reading, self._reading.as_class(self._node)
+        for table in self._targets(Label.DICT):
+            self._folded.add(table)
+            self._add_namespace(table, (*(each.module for each in cls.mro[:-1]), *self._near))
+        mro = reading.attribute(self._node, "__mro__")
+        for base in [] if mro is None else reading.successors(mro)[::-1]:
+            self._add(fixed(".__mro__"), base)
+
+    def _add_closure(self, cells: int) -> None:
+        reading, code = self._reading, self._reading.code(self._node)
+        self._folded.add(cells)
+        for name, cell in zip(
+            code.closure if code else (), reading.successors(cells)[::-1], strict=False
+        ):
+            for value in reading.successors(cell):
+                self._add(reference(ReferenceKind.CLOSURE, f"closure {printable(name)}"), value)
+
+    def _add_traceback(self, traceback: int | None, name: Reference) -> None:
+        while traceback is not None and traceback not in self._folded:
+            self._folded.add(traceback)
+            if (frame := self._reading.attribute(traceback, "tb_frame")) is not None:
+                self._add(name, frame)
+            traceback = self._reading.attribute(traceback, "tb_next")
+
+    def _add_variables(self) -> None:
+        reading, code = self._reading, self._reading.code(self._node)
+        if code is None or not (code.is_function or reading.kind(self._node).is_running):
+            return
+        for function in self._targets(Label.FUNCTION):
+            self._add(fixed(".<function>"), function)
+        copies: dict[str, int] = {}  # what the frame's f_locals dictionary has
+        for table in self._targets(Label.LOCALS):
+            self._folded.add(table)
+            near = (reading.namespace(self._node).module, *self._near)
+            for key, value in self._wanted_entries(table):
+                copies[self._namer.name_of(key, near) or f"<{reading.cls(key).name}>"] = value
+        for label in sorted(label for label in self._edges if label >= Label.VARIABLE):
+            name, values = code.variables[label - Label.VARIABLE], self._targets(label)
+            if reading.is_exactly(values[0], "cell"):
+                self._folded.update(values)
+                values = list(reading.successors(values[0]))
+            for value in values:
+                in_snapshot = copies.get(name) == value
+                self._add(local(name, in_snapshot), value)
+                if in_snapshot:
+                    del copies[name]
+        for name, value in copies.items():
+            stale = f".f_locals[{name!r}]"
+            self._add(
+                _interned(ReferenceKind.LOCAL, stale, stale, in_snapshot=True)
+                if code.is_function
+                else local(name),
+                value,
+            )
+
+    def _add_thread_local(self) -> None:
+        reading = self._reading
+        for by_thread in self._targets(Label.INTERNAL):
+            tables = [table for _, table in reading.entries(by_thread)]
+            if all(reading.is_exactly(each, "dict") for each in (by_thread, *tables)):
+                self._folded.add(by_thread)
+                for table in tables:
+                    self._add_namespace(table, (*self._plan.modules, *self._near))
+
+    def _add_context(self) -> None:
+        """A context's table is a tree. Its nodes list their entries backwards, value before key."""
+        reading = self._reading
+        pending = [
+            n for n in self._targets(Label.INTERNAL) if reading.cls(n).name.startswith("hamt")
+        ]
+        self._folded.update(pending)
+        for table in pending:
+            parts = iter(reading.successors(table)[::-1])
+            for part in parts:
+                if reading.role(part) is not Role.CONTEXT_VARIABLE:
+                    pending.append(part)
+                    continue
+                if (value := next(parts, -1)) in self._wanted:
+                    self._add(item(self._namer.node(part).label), value)
+                self._add(item("<key>"), part)
+
+    def _add_supplied(self) -> None:
+        for edge in self._edges.get(Label.SUPPLIED, ()):
+            target, name = self._reading.targets[edge], self._namer.supplied_name(self._node, edge)
+            if not name:
+                self._folded.add(target)
+            elif name.startswith("local "):
+                self._add(local(name.removeprefix("local ")), target)
+            else:
+                self._add(item(name[1:-1]) if name.startswith("[") else fixed(name), target)
+
+    def _add_rest(self) -> None:
+        """Name the references that no attribute, item or variable accounts for."""
+        reading, innards = self._reading, self._plan.innards
+        covered = self._folded | {target for _, target in self._named}
+        for edge in reading.edges_to(self._node, self._wanted):
+            target, name = reading.targets[edge], innards
+            if target in covered:
+                continue
+            if reading.labels[edge] == Label.CLASS:
+                name = ".__class__"
+            elif innards == _INNARDS["_asyncio.Future"]:
+                name = next(filter(None, map(_FUTURE_FIELDS.get, reading.cls(target).bases)), name)
+            covered.add(target)
+            self._add(fixed(name), target)

@@ -1,31 +1,27 @@
-"""Name chains of nodes, and say whether a rule objects to them."""
+"""Name the chains from a Reading's roots, and say whether a rule objects to them."""
 
-import sys
-import weakref
 from collections.abc import Container, Iterable
-from contextvars import Context
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import NamedTuple
 
-from cyclecheck._source.additions import adding_lines
-from cyclecheck._probe.heap import Heap
-from cyclecheck._source.references import Namer, local, reference
-from cyclecheck._probe.roots import RELEASED, Root, variable_node
-from cyclecheck._leaks.cuts import holder_step
-from cyclecheck._source.noise import leak_rules
+from cyclecheck._heap.format import Label, Role
+from cyclecheck._heap.notes import RELEASED, Title
+from cyclecheck._heap.roots import Heap, Root
+from cyclecheck._heap.twin import WIDEST
 from cyclecheck._model.rules import Rules, first_reason
-from cyclecheck._heap.graph import WIDEST
 from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
-from cyclecheck._model.survivors import Survivors
-from cyclecheck._model.text import NAME_LIMIT, is_name
-from cyclecheck._probe.introspect import is_a
+from cyclecheck._model.text import NAME_LIMIT, is_name, printable
+from cyclecheck._source.nodes import titled
+from cyclecheck._source.noise import leak_rules
+from cyclecheck._source.references import Namer, local, reference
 
 ROUNDS = 3  # searches for a way around references that do not count
 REACH = 2000  # nodes to look through near a leaked object
 _DEEPER = 3  # references to follow past a bare container, to what it holds
 
 
-class Named(NamedTuple):
+class NamedChain(NamedTuple):
     route: Route
     chain: list[int]
     ends: list[int]  # the place in `chain` at which each step ends
@@ -39,8 +35,8 @@ class Named(NamedTuple):
 
 
 @dataclass(slots=True)
-class Detour:
-    """What the next search has to avoid."""
+class Avoided:
+    """What the next search has to find a way around."""
 
     nodes: set[int] = field(default_factory=set)
     references: set[tuple[int, int]] = field(default_factory=set)
@@ -51,56 +47,138 @@ class Detour:
 
 class Routes:
     def __init__(self, heap: Heap, rules: Rules) -> None:
-        self.heap, self.graph = heap, heap.graph
-        self._namer = Namer()
-        self._rules = rules
+        self.heap, self.reading, self.rules = heap, heap.reading, rules
+        self._namer = Namer(heap.reading, rules)
 
     def node(self, node: int) -> Node:
-        return self._namer.node(self.heap.object(node))
+        return self._namer.node(self._unwrapped(node))
 
-    def name(self, chain: list[int]) -> Named:
+    def allocation_site(self, nodes: Iterable[int]) -> str:
+        """Return the line that made the first of `nodes` that was traced."""
+        blocks = (self.reading.addresses[node] - self.reading.cls(node).header for node in nodes)
+        return next(filter(None, map(self.rules.program.allocation_site, blocks)), "")
+
+    def name(self, chain: list[int]) -> NamedChain:
         """Name a chain in which each node refers to the next."""
         root = self.heap.roots.get(chain[0])
-        if root is not None and root.held is not None and root.owner is not None:
+        if root is not None and root.has_variables and self.reading.role(chain[0]) is Role.DICT:
             return self._from_variable(root, chain)
-        objects = list(map(self.heap.object, chain))
-        route, ends = self._namer.route(objects)
+        named = self._plain(chain)
+        route = named.route
         if root is not None and root.owner is not None:
-            route = Route(root.start(), route.steps)
-        elif root is not None and root.yields and ends and type(objects[0]) is Context:
-            for variable, value in list(objects[0].items()):
-                if value is objects[ends[0]]:
-                    first = (reference(ReferenceKind.ATTRIBUTE, ".get()"), route.steps[0][1])
-                    route = Route(variable_node(variable), (first, *route.steps[1:]))
-        steps = [
-            (_with_literal_key(name, objects[start]), node)
-            for (name, node), start in zip(route.steps, [0, *ends], strict=False)
-        ]
-        return Named(Route(route.start, tuple(steps)), chain, ends)
+            route = Route(self._start(root), route.steps)
+        elif root is not None and root.is_last_resort and route.steps:  # the current context
+            route = self._from_context_variable(named)
+        return named._replace(route=route)
 
-    def _from_variable(self, root: Root, chain: list[int]) -> Named:
-        start = root.start()
+    def _plain(self, chain: list[int], near: tuple[str, ...] = ()) -> NamedChain:
+        route, all_ends = self._namer.route(chain, near)
+        steps: list[tuple[Reference, Node]] = []
+        ends: list[int] = []
+        for (name, node), start, end in zip(route.steps, [0, *all_ends], all_ends, strict=False):
+            if self._unwrapped(chain[start]) == self._unwrapped(chain[end]):
+                ends[-1:] = [end] if ends else []
+                continue
+            if node.module.startswith("cyclecheck"):
+                node = self.node(chain[end])
+            steps.append((self._with_literal_key(name, chain[start], chain[end]), node))
+            ends.append(end)
+        return NamedChain(Route(self.node(chain[0]), tuple(steps)), chain, ends)
+
+    def _unwrapped(self, node: int) -> int:
+        """Return the function that one of our checks wraps, which stands for the wrapper."""
+        reading, seen = self.reading, set()
+        while reading.role(node) is Role.FUNCTION and self.heap.is_ours(node) and node not in seen:
+            seen.add(node)
+            wrapped = reading.attribute(node, "__wrapped__")
+            node = node if wrapped is None else wrapped
+        return node
+
+    def _with_literal_key(self, name: Reference, source: int, target: int) -> Reference:
+        """Give an item its own key if that is written in the program, as `STATE["log"]` is.
+
+        The compiler interns such keys. One that was computed may differ from run to run.
+        """
+        reading = self.reading
+        if not name.name.startswith("['") or reading.degree(source) > 3 * WIDEST + 3:
+            return name
+        entries = list(reading.entries(source))
+        texts = [reading.text(key) for key, value in entries if value == target]
+        if len(entries) > WIDEST or (name.name[2:-2], True) not in texts:
+            return name
+        return replace(name, key=name.name, former_key=name.key)
+
+    def _start(self, root: Root) -> Node:
+        assert root.owner is not None
+        node = titled(root.owner) if isinstance(root.owner, Title) else self.node(root.owner)
+        if not root.other_thread:
+            return node
+        name = self.reading.notes.thread_names.get(root.other_thread, "")
+        is_shown = name == "MainThread" or (name and self._namer.literals.has(name, [node.module]))
+        where = f"thread {name}" if is_shown else "another thread"
+        return replace(node, label=printable(f"{node.label}, in {where}", 200))
+
+    def _from_variable(self, root: Root, chain: list[int]) -> NamedChain:
+        start = self._start(root)
         if len(chain) == 1:
-            return Named(Route(start, ()), chain, [])
-        edges = list(self.graph.successors(chain[0]))
-        values = edges[1::2]
-        key = self.heap.object(edges[2 * values.index(chain[1])]) if chain[1] in values else None
-        rest = self.name(chain[1:])
+            return NamedChain(Route(start, ()), chain, [])
+        rest = self._plain(chain[1:], (start.module,))
         ends = [end + 1 for end in rest.ends]
         if start.role == "root" and root.phase != RELEASED:  # it stands for its one value
-            return Named(Route(start, rest.route.steps), chain, ends)
-        name = _variable(start, key)
-        return Named(Route(start, ((name, rest.route.start), *rest.route.steps)), chain, [1, *ends])
+            return NamedChain(Route(start, rest.route.steps), chain, ends)
+        name = self._variables(start, chain[0], chain[1])[0]
+        return NamedChain(
+            Route(start, ((name, rest.route.start), *rest.route.steps)), chain, [1, *ends]
+        )
 
-    def other_names(self, named: Named, step: int) -> list[Route]:
+    def _variables(self, owner: Node, table: int, target: int) -> list[Reference]:
+        """Return the names that a root's dictionary has for one node."""
+        reading, names = self.reading, []
+        for edge in reading.edges_to(table, {target}):
+            is_value = reading.labels[edge] == Label.VALUE
+            text = reading.text(reading.targets[edge - 1]) if is_value else None
+            name = text.text if text and is_name(text.text, NAME_LIMIT) else "<key>"
+            if text and not (
+                owner.role == "root" or self._namer.literals.has_variable(name, owner.module)
+            ):
+                name = "<str>"
+            names.append(
+                reference(ReferenceKind.ATTRIBUTE, f".{name}")
+                if owner.role == "module"
+                else local(name)
+            )
+        return names
+
+    def _from_context_variable(self, named: NamedChain) -> Route:
+        """Start at the variable, by the name of the global that holds it if one does."""
+        reading, (_, value), *rest = self.reading, *named.route.steps
+        table, end = named.chain[named.ends[0] - 1 : named.ends[0] + 1]
+        parts = list(reading.successors(table))
+        after = parts[parts.index(end) + 1 :][:1]  # a key follows its value
+        if reading.role(end) is Role.CONTEXT_VARIABLE or not after:
+            return named.route
+        start = self.node(after[0])
+        for node, root in self.heap.roots.items():
+            if (
+                reading.role(node) is Role.DICT
+                and root.has_variables
+                and after[0] in reading.successors(node)
+            ):
+                owner = self._start(root)
+                if owner.role == "module":
+                    path = owner.module + self._variables(owner, node, after[0])[0].name
+                    start = titled(Title(f"{start.label} ({path})", path, owner.module))
+                    break
+        return Route(start, ((reference(ReferenceKind.ATTRIBUTE, ".get()"), value), *rest))
+
+    def other_names(self, named: NamedChain, step: int) -> list[Route]:
         """Return the routes that differ only in the attribute or variable that one step takes."""
-        source, target = named.source(step), self.heap.object(named.chain[named.ends[step]])
+        source, target = named.source(step), named.chain[named.ends[step]]
         route, root = named.route, self.heap.roots.get(source)
-        if root is not None and root.held is not None and root.owner is not None:
-            pairs = list(dict.items(root.held))
-            names = [_variable(route.start, key) for key, value in pairs if value is target]
+        if root is not None and root.has_variables and self.reading.role(source) is Role.DICT:
+            names = self._variables(route.start, source, target)
         else:
-            found = self._namer.references(self.heap.object(source), {id(target)})
+            found = self._namer.references(source, {target})
             names = [name for name, _ in found if name.kind <= ReferenceKind.LOCAL]
         before, (taken, node), after = (
             route.steps[:step],
@@ -119,71 +197,50 @@ class Routes:
                 if len(way) == 1 or not is_code:
                     return way[1:]
             elif len(way) <= _DEEPER and len(ways) < 200:
-                inside = [n for n in self.graph.successors(way[-1])[:20] if n not in way]
-                ways += [[*way, node] for node in inside if node in wanted]
+                inside = [n for n in self.reading.successors(way[-1])[:20] if n not in way]
+                ways += [[*way, n] for n in inside if n in wanted and not self.heap.is_ours(n)]
         return []
 
     def reason(self, hops: Iterable[tuple[Node, Reference, Node]]) -> str:
-        rules = leak_rules(self._rules)
+        rules = leak_rules(self.rules)
         return next(filter(None, (first_reason(rules, *hop) for hop in hops)), "")
 
-    def objection(self, named: Named, head: int, detour: Detour) -> str:
+    def objection(self, named: NamedChain, head: int, avoided: Avoided) -> str:
         """Return why the way to `chain[head]` does not count, and note what to avoid next time."""
-        rules = leak_rules(self._rules, named.route)
+        rules = leak_rules(self.rules, named.route)
         for hop, end in zip(named.route.hops(), named.ends, strict=True):
             if end <= head and (reason := first_reason(rules, *hop)):
                 if end < head and not hop[2].module:
                     # To ignore `mylib.HISTORY` is to ignore that list, under whatever other name.
-                    detour.nodes.add(named.chain[end])
+                    avoided.nodes.add(named.chain[end])
                 elif end < head:
-                    detour.references.add((named.chain[end - 1], named.chain[end]))
+                    avoided.references.add((named.chain[end - 1], named.chain[end]))
                 return reason
         return ""
 
-    def survivors(self, named: Named, held_steps: int | None = None, keys: int = 0) -> Survivors:
-        found = Survivors(named.route, held_steps=held_steps, keys=keys)
-        found.way_back = self._way_back(named.chain)
-        return found
-
-    def adding_lines(self, named: Named, survivors: Survivors) -> str:
-        steps = holder_step(survivors)
-        if steps is None:
-            return ""
-        first, last = steps
-        name = named.route.steps[first][0].key.removeprefix(".").rpartition(" ")[2]
-        key = named.route.steps[last][0].name[2:-2] if last > first else ""
-        root = self.heap.roots.get(named.source(first))
-        owner = (
-            self.heap.object(named.source(first)) if root is None or not root.owner else root.owner
-        )
-        above = self.heap.roots.get(named.chain[0])
-        nearby = [self.heap.caller.entry, above and above.owner]
-        return adding_lines(name, key, owner, nearby, self.heap.listed_roots.running.values())
-
-    def _way_back(self, chain: list[int]) -> Route | None:
+    def way_back(self, chain: list[int]) -> Route | None:
         """Return the way from a value in a WeakKeyDictionary to its key, which keeps the entry."""
-        heap, graph = self.heap, self.graph
-        tables = [n for n, node in enumerate(chain) if heap.cls(node) is weakref.WeakKeyDictionary]
-        for table, value in (
-            zip(chain[tables[-1] :], chain[tables[-1] + 1 :], strict=False) if tables else ()
-        ):
-            edges = list(graph.successors(table)) if heap.cls(table) is dict else []
-            for key, held in zip(edges[::2], edges[1::2], strict=True):
-                if value in (key, held) and heap.cls(key) is weakref.ref:
-                    return self._way_to(held, id(heap.object(key)()))
+        reading = self.reading
+        tables = [
+            n
+            for n, node in enumerate(chain)
+            if reading.is_exactly(node, "weakref.WeakKeyDictionary")
+        ]
+        rest = chain[tables[-1] :] if tables else []
+        for table, value in pairwise(rest):
+            for key, held in reading.entries(table) if reading.is_exactly(table, "dict") else ():
+                if value in (key, held) and (target := reading.weak_target(key)) is not None:
+                    return self._way_to(held, target)
         return None
 
-    def _way_to(self, start: int, address: int) -> Route | None:
-        addresses = self.graph.addresses
-        if addresses[start] == address:
+    def _way_to(self, start: int, target: int) -> Route | None:
+        if start == target:
             return Route(self.node(start), ())
-        way = self.graph.way(
-            start, lambda _, end: addresses[end] == address, Data(self.heap), REACH
-        )
+        way = self.reading.way(start, lambda _, end: end == target, _Data(self.heap), REACH)
         return None if way is None else self.name(way).route
 
 
-class Data:
+class _Data:
     """The nodes other than classes and the variables of modules, through which all is connected."""
 
     def __init__(self, heap: Heap) -> None:
@@ -191,23 +248,9 @@ class Data:
 
     def __contains__(self, node: object) -> bool:
         heap = self._heap
-        return type(node) is int and node not in heap.roots and not issubclass(heap.cls(node), type)
-
-
-def _variable(owner: Node, name: object) -> Reference:
-    if owner.role != "module":
-        return local(name)
-    return reference(ReferenceKind.ATTRIBUTE, f".{name if is_name(name, NAME_LIMIT) else '<key>'}")
-
-
-def _with_literal_key(name: Reference, source: Any) -> Reference:
-    """Give an item its own key if that is written in the program, as `STATE["log"]` is.
-
-    The compiler interns such keys. One that was computed is data, and differs from run to run.
-    """
-    if not name.name.startswith("['") or not is_a(source, dict) or dict.__len__(source) > WIDEST:
-        return name
-    interned = sys.intern(name.name[2:-2])
-    if not any(key is interned for key in list(dict.keys(source))):
-        return name
-    return reference(ReferenceKind.ITEM, name.name, former_key=name.key)
+        return (
+            type(node) is int
+            and node not in heap.roots
+            and heap.reading.role(node) is not Role.CLASS
+            and not heap.is_ours(node)
+        )

@@ -1,24 +1,16 @@
 """Find the line of a class's code that sets an attribute."""
 
-import gc
 import weakref
-from types import CodeType, FunctionType
+from types import CodeType
 
+from cyclecheck._heap.records import Class
+from cyclecheck._model.names import location
+from cyclecheck._model.program import Program
 from cyclecheck._model.shapes import Assignment
-from cyclecheck._model.source import Body, Store, Value, either
-from cyclecheck._source.bytecode import body_of, is_generated, may_set, read, with_nested
-from cyclecheck._probe.introspect import (
-    class_module,
-    class_name,
-    code_location,
-    function_module,
-    instance_dict,
-    mro,
-    namespace,
-)
+from cyclecheck._model.source import Body, Store, Value, either, is_generated, with_nested
+from cyclecheck._source.bytecode import body_of, may_set, read
 
 _COPIERS = ("__setstate__", "__copy__", "__deepcopy__")  # these repeat what another line set up
-_CACHING = ("cached", "lazy", "memoized", "reify")
 _REMEMBERED = 5000  # classes
 _NOWHERE = Assignment()
 
@@ -26,26 +18,19 @@ _NOWHERE = Assignment()
 class _Methods:
     """The methods of one class by the names in them, without keeping the class alive."""
 
-    def __init__(self, cls: type) -> None:
-        self.cls = weakref.ref(cls)
-        self.size = len(namespace(cls))
-        self._holder = class_module(cls), class_name(cls)
+    def __init__(self, program: Program, cls: Class, handle: "weakref.ref[type]") -> None:
+        self.handle, self.size = handle, program.member_count(handle)
+        self._holder = cls.module, cls.name
         self._found: dict[str, Assignment | None] = {}
         self._generated: set[str] = set()  # fields that no written line sets
         # By each name that the code uses: the code, its module, and what it calls the instance.
         self._users: dict[str, list[tuple[weakref.ref[CodeType], str, str]]] = {}
-        for key, member in list(namespace(cls).items()):
-            if type(key) is not str or key in _COPIERS:
-                continue
-            self._add_cached(key, _cached_function(member))
-            for function in _functions(member):
-                self._add(function.__code__, function_module(function))
-
-    def _add_cached(self, name: str, function: object) -> None:
-        if type(function) is FunctionType:
-            module = function_module(function)
-            site = code_location(function.__code__, module)
-            self._found[name] = Assignment(site, module, name, Value.CACHED, self._holder)
+        for name, code, module, is_cached in program.methods_of(handle):
+            if is_cached:
+                site = location(code.co_filename, code.co_firstlineno, module)
+                self._found[name] = Assignment(site, module, name, Value.CACHED, self._holder)
+            elif name not in _COPIERS:
+                self._add(code, module)
 
     def _add(self, method: CodeType, module: str) -> None:
         if is_generated(method):
@@ -82,37 +67,20 @@ class _Methods:
 _classes: dict[int, _Methods] = {}
 
 
-def attribute_assignment(cls: type, name: str) -> Assignment:
+def attribute_assignment(program: Program, cls: Class, name: str) -> Assignment:
     """Return where `self.name` is given a value that is not a constant, nearest class first."""
-    for base in mro(cls)[:-1]:
-        methods = _classes.get(id(base))
-        if methods is None or methods.cls() is not base or methods.size != len(namespace(base)):
+    for base in cls.mro[:-1]:
+        methods, handle = _classes.get(base.address), base.handle
+        if handle is None:
+            continue
+        if (
+            methods is None
+            or methods.handle is not handle
+            or methods.size != program.member_count(handle)
+        ):
             if len(_classes) > _REMEMBERED:
                 _classes.clear()
-            methods = _classes[id(base)] = _Methods(base)
+            methods = _classes[base.address] = _Methods(program, base, handle)
         if found := methods.assignment(name):
             return found
     return _NOWHERE
-
-
-def _cached_function(member: object) -> object:
-    """Return the function of a cached_property, be it functools' or a library's own."""
-    kind = type(member)
-    if kind is FunctionType or not any(word in class_name(kind).lower() for word in _CACHING):
-        return None
-    held = [*dict.values(instance_dict(member)), *gc.get_referents(member)]
-    return next((function for function in held if type(function) is FunctionType), None)
-
-
-def _functions(member: object) -> list[FunctionType]:
-    """Return the Python functions behind a method, a decorated method or a property."""
-    pending = [member]
-    if type(member) is property:
-        pending = [member.fget, member.fset]
-    functions: list[FunctionType] = []
-    while pending and len(functions) < 8:
-        candidate = pending.pop()
-        if type(candidate) is FunctionType:
-            functions.append(candidate)
-            pending.append(dict.get(instance_dict(candidate), "__wrapped__"))
-    return functions

@@ -5,14 +5,13 @@ All the tests of one module share this, so a suite makes each search once for ea
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
-from cyclecheck._source.owners import Owners, Standing
-from cyclecheck._model.shapes import package
+from cyclecheck._model.program import Program
+from cyclecheck._model.shapes import package, within
 from cyclecheck._model.source import Body, Store
-from cyclecheck._source import index as modules
-from cyclecheck._source.index import Index
+from cyclecheck._source.index import Index, imports_of, index_of
+from cyclecheck._source.owners import Owners, Standing
 
 #: A line that may have set a reference, after the evidence for it.
 Candidate = tuple[int, Body, Store]
@@ -29,8 +28,8 @@ class Surroundings:
     def __init__(self, owners: Owners) -> None:
         self.owners = owners
         self.number = next(_numbers)
-        self.index = functools.cache(modules.index_of)
-        self._imports = functools.cache(modules.imports_of)
+        self.index = functools.cache(functools.partial(index_of, owners.program))
+        self._imports = functools.cache(functools.partial(imports_of, owners.program))
         self._circles: dict[tuple[tuple[str, ...], int], list[Index]] = {}
         self._found: dict[Hashable, list[Candidate]] = {}
         self._callables: dict[str, dict[str, list[Body]]] = {}
@@ -76,9 +75,9 @@ class Surroundings:
         ]
 
     def _members(self, packages: Iterable[str]) -> list[str]:
-        members = []
+        members, loaded = [], sorted(self.owners.program.modules())
         for name in dict.fromkeys(packages):
-            inside = [m for m in modules.modules_in(name) if not self.owners.is_test(m)]
+            inside = [m for m in loaded if within(m, name) and not self.owners.is_test(m)]
             members += sorted(inside, key=lambda module: module.count("."))[:_MOST_MODULES]
         return members
 
@@ -110,11 +109,17 @@ class Surroundings:
         return self._callables[module]
 
 
-def surroundings_of(module: str, is_test: bool, packages: tuple[str, ...]) -> Surroundings:
+def surroundings_of(
+    program: Program, module: str, is_test: bool, packages: tuple[str, ...]
+) -> Surroundings:
     """Return those of the last check, unless a module was imported or this one has changed."""
-    return _shared(module, is_test, packages, modules.stamp_of(module), len(sys.modules))
+    return _shared(
+        program, module, is_test, packages, program.stamp_of(module), program.module_count()
+    )
 
 
 @functools.lru_cache(maxsize=4)
-def _shared(module: str, is_test: bool, packages: tuple[str, ...], *_: int) -> Surroundings:
-    return Surroundings(Owners(module, is_test, packages))
+def _shared(
+    program: Program, module: str, is_test: bool, packages: tuple[str, ...], *_: int
+) -> Surroundings:
+    return Surroundings(Owners(program, module, is_test, packages))

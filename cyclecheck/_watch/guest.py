@@ -8,13 +8,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from cyclecheck._checks.options import Common
+from cyclecheck._files import dump_json
+from cyclecheck._heap.loading import from_columns
+from cyclecheck._heap.roots import Heap
 from cyclecheck._leaks.largest import find_largest
 from cyclecheck._leaks.largest_result import holders_result
-from cyclecheck._model.rules import Rules
-from cyclecheck._files import dump_json
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result
 from cyclecheck._model.shapes import Origin
+from cyclecheck._probe.reading import probe_heap
 from cyclecheck._render.formats import with_versions
 from cyclecheck._watch import threads
 from cyclecheck._watch.record import Verdict
@@ -26,11 +29,13 @@ def serve(folder: str, request: dict[str, Any], leave: Callable[[], None]) -> No
     """Call `leave` when the answer is written, which for a watch is long after this returns."""
     seconds = request["seconds"]
     origin = Origin("__main__", "<module>")
-    rules = Rules(origin, request["ignore"], seconds is None, min_bytes=request["min_bytes"])
+    common = Common(tuple(request["ignore"]), seconds is None, min_bytes=request["min_bytes"])
+    rules = common.rules(origin)
     answers = _Answers(Path(folder))
     if seconds is None:
-        with threads.undisturbed(threads.LONGEST_HOLD):
-            largest = find_largest(rules, tensors=False)
+        with threads.undisturbed():
+            written = probe_heap()
+        largest = find_largest(Heap(from_columns(*written)), rules, tensors=False)
         answers.write(holders_result(largest, rules))
         leave()
         return

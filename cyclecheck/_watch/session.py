@@ -9,11 +9,12 @@ import os
 import time
 from collections.abc import Iterator
 
-from cyclecheck._model.rules import Rules
 from cyclecheck._model.findings import Result
+from cyclecheck._model.rules import Rules
 from cyclecheck._model.text import printable
 from cyclecheck._probe.forks import on_fork
 from cyclecheck._probe.introspect import class_name
+from cyclecheck._probe.reading import unread
 from cyclecheck._watch import threads
 from cyclecheck._watch.record import Record, Verdict
 from cyclecheck._watch.schedule import POLL, Schedule, peak
@@ -172,6 +173,8 @@ class Session:
         # Not its message, which could hold one of the program's values.
         cause = printable(f"{class_name(type(error))} at {where}:{trace and trace.tb_lineno}")
         message = f"The watch failed ({cause}) and has stopped. The program was left to run."
+        if isinstance(error, MemoryError):
+            message = f"The watch has stopped: {unread(error)}. The program was left to run."
         result = self.verdict.result
         notes = (message, *result.notes)
         self.verdict = Verdict(Result(result.findings, result.set_aside, notes), False)

@@ -15,11 +15,9 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from cyclecheck._probe.primitives import primitives
-
 _NEVER = 2**31 - 2  # a threshold that no count reaches
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
-LONGEST_HOLD = 10.0  # seconds for which a reading may keep the GIL
+_LONGEST_HOLD = 10.0  # seconds for which a reading may keep the GIL
 
 _FORK_FILTER = ("ignore", re.compile(_FORK_WARNING, re.IGNORECASE), DeprecationWarning, None, 0)
 
@@ -72,22 +70,20 @@ def no_collections() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def undisturbed(seconds: float) -> Iterator[None]:
-    """Keep the GIL for up to `seconds`, though other threads ask for it.
+def undisturbed() -> Iterator[None]:
+    """Keep the GIL for some seconds, though other threads ask for it.
 
-    A reading holds every object. One that the program dropped meanwhile would be freed late and on
-    our thread, so that `open(path, "w").write(text)` would leave the file empty for a moment.
+    The probe holds files and tensors while it writes their notes. One that the program dropped
+    meanwhile would be freed late and on our thread, so that `open(path, "w").write(text)` would leave the file empty for a moment.
     """
     before = sys.getswitchinterval()
-    sys.setswitchinterval(max(seconds, before))
+    sys.setswitchinterval(max(_LONGEST_HOLD, before))
     ours = sys.getswitchinterval()
     try:
         # A thread that is waiting already has the old interval. Let it have its turn first.
         pause(0.001)
-        primitives.keep_gil(True)
         yield
     finally:
-        primitives.keep_gil(False)
         if sys.getswitchinterval() == ours:
             sys.setswitchinterval(before + 1e-7)  # it rounds down to microseconds
         pause(0.001)  # and those that wait now have the long one

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self, TypeAlias
 
-from cyclecheck._model.rules import Rules
 from cyclecheck._checks import options
 from cyclecheck._checks.options import Ignore
+from cyclecheck._model.rules import Rules
 from cyclecheck._model.shapes import Origin
 from cyclecheck._render import formats
 from cyclecheck._report import Report

@@ -13,12 +13,13 @@ import unittest
 import warnings
 from array import array
 
-import cyclecheck
+from cyclecheck._heap.dominators import dominators
 from cyclecheck._probe.heap import Heap
+
+import cyclecheck
+from cyclecheck._probe.allocators.native import trim
 from cyclecheck._probe.roots import CallerState
 from cyclecheck._probe.tracing import tracing
-from cyclecheck._heap.dominators import dominators
-from cyclecheck._probe.allocators.native import trim
 from tests.benchmarks.measure import Item, Row, child, cpu, failing, in_turns, peak_growth
 
 KEPT = []

@@ -5,8 +5,8 @@ import sys
 import textwrap
 import types
 
-from cyclecheck._checks.no_garbage import garbage_check
 from cyclecheck._checks.forms import wrap
+from cyclecheck._checks.no_garbage import garbage_check
 from cyclecheck._checks.options import Common
 
 

@@ -10,9 +10,9 @@ import types
 import weakref
 
 import pytest
+from cyclecheck._probe.getters import READS_GETTERS, field_offset
 
 from cyclecheck._source.references import Namer
-from cyclecheck._probe.getters import READS_GETTERS, field_offset
 from tests.support import FREE_THREADED, Node
 
 

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from cyclecheck._probe.collector.reach import OLD_NEIGHBOURS
 from cyclecheck._probe import twin
+from cyclecheck._probe.collector.reach import OLD_NEIGHBOURS
 from cyclecheck._probe.primitives import reader
 from tests.support import FREE_THREADED, UNTRACED, needs_c_reader, run_code
 

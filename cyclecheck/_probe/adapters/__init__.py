@@ -1,7 +1,7 @@
 """Adapters for the tensor frameworks. None of them imports its framework."""
 
 from collections.abc import Iterable
-from itertools import compress, count
+from itertools import compress
 from typing import Any
 
 from cyclecheck._probe.adapters.adapter import Adapter
@@ -38,23 +38,6 @@ def instances(objects: list[Any], classes: Iterable[type]) -> list[Any]:
 def arrays(objects: list[Any]) -> list[tuple[Adapter, Any]]:
     """Return the tensors among `objects` that the collector does not track, with their adapters."""
     return [(a, t) for a in active() if not a.tracked for t in instances(objects, a.tensor_types())]
-
-
-def unreported_references(objects: list[Any]) -> list[tuple[int, object]]:
-    """Return each reference that `objects` keep from the collector, with its holder's index."""
-    adapters = active()
-    classes = list(map(type, objects)) if adapters else []
-    known = {
-        key: adapter
-        for key, cls in dict(zip(map(id, classes), classes, strict=True)).items()
-        for adapter in adapters
-        if adapter.knows(cls)
-    }
-    return [
-        (number, target)
-        for number in compress(count(), map(known.__contains__, map(id, classes if known else ())))
-        for _, target in known[id(classes[number])].unreported_references(objects[number])
-    ]
 
 
 def tensors(objects: list[Any], names: Iterable[str] | None = None) -> list[tuple[Adapter, Any]]:

@@ -1,56 +1,31 @@
-"""What the rest of the package needs from a tensor framework."""
+"""What the probe needs from a tensor framework."""
 
 import contextlib
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Iterable
+from typing import Any, ClassVar
 
-from cyclecheck._model.shapes import Link, Node, Reference, Route
-from cyclecheck._model.survivors import Survivors
+from cyclecheck._heap.notes import Keeper
+from cyclecheck._model.frameworks import Framework, TensorInfo
+from cyclecheck._model.shapes import Route
 from cyclecheck._probe.introspect import class_module, instance_dict, mro, namespace
-
-#: What identifies a piece of memory, its bytes, and its device.
-StorageInfo = tuple[object, int, str]
-
-
-class Noise(NamedTuple):
-    """References of a framework's own that do not count as holders."""
-
-    reason: str  # completes "2 from ..."
-    removes: Callable[[Node, Reference, Node], bool]
-
-
-@dataclass(frozen=True, slots=True)
-class TensorInfo:
-    shape: str = "?"
-    dtype: str = "?"
-    device: str = "?"
-    storages: tuple[tuple[object, int], ...] = ()  # (what identifies it, bytes)
-
-    def __str__(self) -> str:
-        return f"shape {self.shape}, {self.dtype}, on {self.device}"
-
-    def new_bytes(self, seen: set[object]) -> int:
-        """Return the size of the storages that are not yet in `seen`, and add them to it."""
-        total = sum(size for key, size in dict(self.storages).items() if key not in seen)
-        seen.update(key for key, _ in self.storages)
-        return total
 
 
 def shape_text(dimensions: Iterable[object]) -> str:
     return str(tuple(d if type(d) is int else None for d in dimensions))
 
 
-class Adapter:
+class Adapter(Framework):
     """One framework. It is used only once the user has imported that framework."""
 
-    name: ClassVar[str]  # of the framework, and of its top-level module
     ready: ClassVar[str]  # an attribute that the module has once it is fully imported
     tracked: ClassVar[bool] = True  # the collector knows its tensors
     weighs_itself: ClassVar[bool] = False  # a tensor's __sizeof__ includes its memory
-    noise: ClassVar[tuple[Noise, ...]] = ()
+    # Its getters make objects for the occasion, which stand for something in C++.
+    makes_wrappers: ClassVar[bool] = False
+    #: Names of members by which to find the classes that `knows` takes beside the tensors'.
+    markers: ClassVar[tuple[str, ...]] = ()
     packages: ClassVar[tuple[str, ...]] = ()  # other packages whose classes belong to it
 
     @property
@@ -73,13 +48,8 @@ class Adapter:
         except Exception:  # half-built, or of a kind that the framework itself cannot describe
             return TensorInfo()
 
-    def storages(self, tensor: Any) -> tuple[StorageInfo, ...]:
-        """Return the memory behind a tensor, and leave no object behind but its `leftovers`."""
-        info = self.describe(tensor)
-        return tuple((key, size, info.device) for key, size in info.storages)
-
     def leftovers(self, tensor: Any) -> list[object]:
-        """Return the objects that `storages` attached to a tensor. They are not the program's."""
+        """Return the objects that `read` attached to a tensor. They are not the program's."""
         return []
 
     def owns_memory(self, tensor: Any) -> bool:
@@ -105,25 +75,21 @@ class Adapter:
         """Return, with their names, references that `obj` keeps from the collector."""
         return []
 
+    def is_operation(self, cls: type) -> bool:
+        """Say whether the instances of `cls` are operations of an autograd graph."""
+        return False
+
+    def keeper_types(self) -> tuple[type, ...]:
+        """Return the classes whose instances may hold the framework's tensors unseen."""
+        return ()
+
+    def as_keeper(self, obj: object) -> Keeper | None:
+        """Describe an instance of those, if it does hold any."""
+        return None
+
     def is_opaque(self, obj: object) -> bool:
         """Say whether `obj`, which the adapter knows, is of a kind that can hide a loop."""
         return False
-
-    def is_no_noise(self, route: Route) -> bool:
-        """Say whether a route counts, though it takes one of the references in `noise`."""
-        return False
-
-    def cannot_judge(self, survivors: Survivors) -> str:
-        """Return, with a warning, why this release gives no way to judge a hidden holder."""
-        return ""
-
-    def leak_hint(self, survivors: Survivors) -> str:
-        """Return the fix, if this is one of the framework's well-known leaks."""
-        return ""
-
-    def cycle_hint(self, loop: Sequence[Link]) -> str:
-        """Return the fix for a loop that starts with its cut, if it is a well-known one."""
-        return ""
 
     def clear_caches(self) -> None:
         """Drop the tensors that the framework cached by itself, if that harms nothing."""

@@ -4,7 +4,8 @@ import gc
 import sys
 from typing import Any
 
-from cyclecheck._probe.adapters.adapter import Adapter, TensorInfo, no_device, shape_text
+from cyclecheck._model.frameworks import TensorInfo
+from cyclecheck._probe.adapters.adapter import Adapter, no_device, shape_text
 from cyclecheck._probe.introspect import is_a
 
 

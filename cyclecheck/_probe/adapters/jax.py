@@ -4,18 +4,17 @@ import contextlib
 import sys
 from typing import Any
 
+from cyclecheck._model.frameworks import Noise, TensorInfo
+from cyclecheck._model.shapes import Route, package, within
+from cyclecheck._model.survivors import Held, Hidden
 from cyclecheck._probe.adapters.adapter import (
     Adapter,
-    Noise,
-    TensorInfo,
     kept_error_hint,
     no_device,
     no_statistics,
     passes,
     shape_text,
 )
-from cyclecheck._model.shapes import Route, package, within
-from cyclecheck._model.survivors import Survivors
 from cyclecheck._probe.introspect import class_module, is_a
 
 _ITS_OWN = {"jax", "jaxlib", "ml_dtypes", "numpy", *sys.stdlib_module_names} - {"__main__"}
@@ -69,13 +68,14 @@ class Jax(Adapter):
             )
         )
 
-    def leak_hint(self, survivors: Survivors) -> str:
+    def hidden_hint(self, survivors: Hidden) -> str:
+        is_bare = not (survivors.onward or survivors.likely_holder)
+        if is_bare and passes(Route(survivors.route.end, ()), "ArrayImpl"):
+            return f"the usual holder is a compiled function. {_STATIC}"
+        return ""
+
+    def leak_hint(self, survivors: Held) -> str:
         route = survivors.route
-        if survivors.hidden:
-            is_bare = not (survivors.onward or survivors.drift or survivors.innocent)
-            if is_bare and passes(Route(route.end, ()), "ArrayImpl"):
-                return f"the usual holder is a compiled function. {_STATIC}"
-            return ""
         if self.is_no_noise(route):
             return _STATIC
         if not within(route.start.module, "jax") and any(

@@ -12,7 +12,8 @@ import functools
 import gc
 from typing import Any
 
-from cyclecheck._probe.adapters.adapter import Adapter, TensorInfo, shape_text
+from cyclecheck._model.frameworks import TensorInfo
+from cyclecheck._probe.adapters.adapter import Adapter, shape_text
 from cyclecheck._probe.introspect import is_a
 
 

@@ -5,21 +5,22 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from cyclecheck._heap.notes import Keeper
+from cyclecheck._model.frameworks import TensorInfo
+from cyclecheck._model.shapes import FRESH_GRAPH, Route, within
+from cyclecheck._model.survivors import Drift, Held, Hidden
 from cyclecheck._probe.adapters.adapter import (
     Adapter,
-    StorageInfo,
-    TensorInfo,
     kept_error_hint,
     no_statistics,
     optimizer_hint,
     passes,
     shape_text,
 )
-from cyclecheck._model.shapes import FRESH_GRAPH, Route, within
-from cyclecheck._model.survivors import Survivors
 from cyclecheck._probe.introspect import class_name, instance_dict, is_a
 
 
@@ -43,9 +44,15 @@ class TensorFlow(Adapter):
         return (self.module.Tensor, self.module.Variable, *self._keras_variables())
 
     def _shape(self, tensor: Any) -> Any:
-        """An eager tensor's `shape` would cache a new TensorShape on it: growth of our making."""
-        is_eager = class_name(type(tensor)) == "EagerTensor"
-        return tensor._shape_tuple() if is_eager else self.attribute(tensor, "shape")
+        """A tensor's `shape` would cache a new TensorShape on it: growth of our making."""
+        if class_name(type(tensor)) == "EagerTensor":
+            return tensor._shape_tuple()
+        if is_a(tensor, self.module.Tensor) and getattr(tensor, "_shape_val", True) is None:
+            dimensions, is_unknown = tensor._shape
+            return self.module.TensorShape(
+                None if is_unknown else [None if d < 0 else d for d in dimensions]
+            )
+        return self.attribute(tensor, "shape")
 
     def read(self, tensor: Any) -> TensorInfo:
         tf = self.module
@@ -58,36 +65,32 @@ class TensorFlow(Adapter):
         handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
         if class_name(type(handle)) != "EagerTensor":
             return TensorInfo(text, dtype.name, "no device (in a graph)")
-        held = tuple((key, size) for key, size, _ in self.storages(tensor))
-        return TensorInfo(text, dtype.name, handle.device.rpartition("device:")[2], held)
+        device = handle.device.rpartition("device:")[2]
+        if dtype in (tf.resource, tf.variant, tf.string) or text == "unknown" or "None" in text:
+            return TensorInfo(text, dtype.name, device)
+        storage = (self._storage_key(tensor, handle), math.prod(shape) * dtype.size)
+        return TensorInfo(text, dtype.name, device, (storage,))
 
-    def storages(self, tensor: Any) -> tuple[StorageInfo, ...]:
-        tf = self.module
-        handle: Any = instance_dict(tensor).get("_handle") if is_a(tensor, tf.Variable) else tensor
-        if class_name(type(handle)) != "EagerTensor":
-            return ()
-        try:
-            dtype = self.attribute(tensor, "dtype")
-            size = math.prod(self._shape(tensor)) * dtype.size
-        except Exception:  # half-built, or its shape is not known
-            return ()
-        if dtype in (tf.resource, tf.variant, tf.string):
-            return ()
-        key = id(handle)
+    def _storage_key(self, tensor: Any, handle: Any) -> int:
         if handle is tensor and "CPU" in tensor.backing_device:
             with contextlib.suppress(BufferError, ValueError, TypeError):  # no copy is made
-                key = sys.modules["numpy"].frombuffer(memoryview(tensor), "u1").ctypes.data
-        return ((key, size, handle.device.rpartition("device:")[2]),)
+                return int(sys.modules["numpy"].frombuffer(memoryview(tensor), "u1").ctypes.data)
+        return id(handle)
 
-    def is_recording(self, tape: object) -> bool:
-        """Say whether a gradient tape still holds, unseen, what it recorded."""
-        return instance_dict(tape).get("_tape") is not None
+    def keeper_types(self) -> tuple[type, ...]:
+        return (self.module.GradientTape,)
 
-    def leak_hint(self, survivors: Survivors) -> str:
+    def as_keeper(self, obj: object) -> Keeper | None:
+        is_recording = instance_dict(obj).get("_tape") is not None
+        habit = "a GradientTape keeps the tensors that it recorded"
+        return Keeper(self.name, habit) if is_recording else None
+
+    def hidden_hint(self, survivors: Hidden) -> str:
+        tape = "delete the GradientTape when you are done with it, or record less with it."
+        return tape if survivors.keeper else ""
+
+    def leak_hint(self, survivors: Held) -> str:
         route = survivors.route
-        if survivors.hidden:
-            tape = "delete the GradientTape when you are done with it, or record less with it."
-            return tape if survivors.keeper else ""
         # If the function itself is new, then its holder is the leak, and not its traces.
         held = Route(route.start, route.steps[: survivors.held_steps])
         if passes(held, "FunctionCache"):
@@ -100,9 +103,10 @@ class TensorFlow(Adapter):
             route, "BaseOptimizer", "._trainable_variables"
         )
 
-    def loses_references_to(self, survivors: Survivors) -> bool:
+    def own_drift(self, drift: Drift) -> str:
         """It takes a reference to its class, and to a capsule, with each eager tensor."""
-        return within(survivors.route.end.module, self.name, *self.packages)
+        is_its_own = within(drift.route.end.module, self.name, *self.packages)
+        return "the references that TensorFlow itself never releases" if is_its_own else ""
 
     def show_signature(self, wrapper: Any) -> None:
         """`combinations.generate` reads a test's arguments without following `__wrapped__`."""
@@ -168,15 +172,13 @@ class TensorFlow(Adapter):
         with graph.as_default():
             yield
 
-    def registered(self) -> dict[str, int]:
+    def registered(self, is_literal: Callable[[str], bool]) -> dict[str, int]:
         """Return the size of each graph collection, and the number of registered functions."""
         graph = self.module.compat.v1.get_default_graph()
-        sizes = {
-            f"graph collection {key if type(key) is str else class_name(type(key))}": len(
-                graph.get_collection_ref(key)
-            )
-            for key in graph.collections
-        }
+        sizes: Counter[str] = Counter()
+        for key in graph.collections:
+            name = key if type(key) is str and is_literal(key) else f"<{class_name(type(key))}>"
+            sizes[f"graph collection {name}"] += len(graph.get_collection_ref(key))
         context = self._context()
         if hasattr(context, "list_function_names"):
             sizes["registered functions"] = len(context.list_function_names())

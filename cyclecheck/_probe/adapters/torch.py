@@ -4,9 +4,11 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from cyclecheck._model.frameworks import TensorInfo
+from cyclecheck._model.shapes import Link, ReferenceKind, Route
+from cyclecheck._model.survivors import Held, Hidden
 from cyclecheck._probe.adapters.adapter import (
     Adapter,
-    TensorInfo,
     kept_error_hint,
     no_device,
     no_statistics,
@@ -14,8 +16,6 @@ from cyclecheck._probe.adapters.adapter import (
     passes,
     shape_text,
 )
-from cyclecheck._model.shapes import Link, ReferenceKind, Route
-from cyclecheck._model.survivors import Survivors
 from cyclecheck._probe.introspect import HEAP_TYPE, class_module, flags, is_a, mro, namespace
 
 _PARTS = {
@@ -30,6 +30,8 @@ _PARTS = {
 class Torch(Adapter):
     name = "torch"
     ready = "nn"
+    makes_wrappers = True
+    markers = ("next_functions",)
 
     def tensor_types(self) -> tuple[type, ...]:
         return (self.module.Tensor,)
@@ -107,6 +109,10 @@ class Torch(Adapter):
                     return base
         return None
 
+    def is_operation(self, cls: type) -> bool:
+        base = self._node_base(cls)
+        return base is not None and "variable" not in namespace(base)  # a leaf is none
+
     def is_opaque(self, obj: object) -> bool:
         return self._node_base(type(obj)) is not None
 
@@ -135,7 +141,7 @@ class Torch(Adapter):
                     for entry in saved if type(saved) is tuple else [saved]:
                         found.append((f".{name.removeprefix('_raw')}", entry.data))
 
-    def cannot_judge(self, survivors: Survivors) -> str:
+    def cannot_judge(self, survivors: Hidden) -> str:
         """Before torch 2.10, what a graph saved can be read only by running the user's hooks."""
         is_tensor = "torch.Tensor" in survivors.route.start.bases and not survivors.closed
         if not is_tensor or hasattr(self.module._C._autograd.SavedTensor, "data"):
@@ -143,13 +149,11 @@ class Torch(Adapter):
         self.missing("SavedTensor.data", "a tensor that only torch's C++ holds is not checked")
         return "torch's C++, as when a graph has saved them"
 
-    def leak_hint(self, survivors: Survivors) -> str:
+    def leak_hint(self, survivors: Held) -> str:
         route = survivors.route
-        if survivors.hidden:
-            return ""
         hint = kept_error_hint(route, "OutOfMemoryError")
         hint = hint or optimizer_hint(route, "Optimizer", ".param_groups", ".state")
-        if not hint and survivors.operations:
+        if not hint and survivors.tensors.operations:
             return (
                 "a stored tensor also keeps its autograd graph. Store tensor.item() or "
                 "tensor.detach(), or clear the holder."

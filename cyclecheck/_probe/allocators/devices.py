@@ -1,11 +1,9 @@
 """The current and peak memory of the host or of a device, and how a device's changes."""
 
 import re
-from array import array
 from collections import Counter
-from collections.abc import Mapping, Sequence
 
-from cyclecheck._probe import adapters as _frameworks
+from cyclecheck._probe import adapters
 from cyclecheck._probe.adapters.adapter import no_device, no_statistics
 from cyclecheck._probe.allocators.process import host_memory, reset_host_peak
 
@@ -51,63 +49,18 @@ def reset_memory_stats(device: object, framework: str | None = None) -> None:
 def allocated() -> Counter[str]:
     """Return the bytes in use on each device that the program has started. It starts none."""
     found: Counter[str] = Counter()
-    for adapter in _frameworks.active():
+    for adapter in adapters.active():
         found.update(adapter.allocated())
     return found
 
 
-class DeviceHistory:
-    """What each device had in use at each reading of the heap, and what tensors owned of it."""
-
-    def __init__(self) -> None:
-        self._readings = 0
-        self._columns: dict[str, tuple[array[int], array[int]]] = {}
-
-    def add(self, in_use: Mapping[str, int], owned: Mapping[str, int]) -> None:
-        for device in in_use.keys() - self._columns.keys():
-            zeros = [0] * self._readings
-            self._columns[device] = (array("q", zeros), array("q", zeros))
-        for device, (totals, tensors) in self._columns.items():
-            totals.append(in_use.get(device, 0))
-            tensors.append(owned.get(device, 0))
-        self._readings += 1
-
-    def keep(self, readings: Sequence[int]) -> None:
-        for columns in self._columns.values():
-            for column in columns:
-                column[:] = array("q", [column[number] for number in readings])
-        self._readings = len(readings)
-
-    def devices(self) -> list[str]:
-        return sorted(self._columns)
-
-    def allocated(self, device: str) -> list[int]:
-        return list(self._columns[device][0])
-
-    def owned(self, device: str) -> list[int]:
-        return list(self._columns[device][1])
-
-    def unowned(self, device: str) -> list[int]:
-        return [total - owned for total, owned in zip(*self._columns[device], strict=True)]
-
-    def growth(self, device: str) -> tuple[int, int]:
-        """Return how much the allocator grew from first to last, and how much the tensors did."""
-        totals, tensors = self._columns[device]
-        return totals[-1] - totals[0], tensors[-1] - tensors[0]
-
-    def is_mostly_unowned(self, device: str) -> bool:
-        """An allocator may hand a tensor a block of up to twice its size."""
-        total, owned = self.growth(device)
-        return total > 2 * max(owned, 0)
-
-
-def _allocator_of(device: object, framework: str | None) -> _frameworks.Adapter | None:
+def _allocator_of(device: object, framework: str | None) -> adapters.Adapter | None:
     """Return the adapter to ask, or None for the host."""
-    if framework is not None and framework not in _frameworks.ADAPTERS:
-        known = ", ".join(_frameworks.ADAPTERS)
+    if framework is not None and framework not in adapters.ADAPTERS:
+        known = ", ".join(adapters.ADAPTERS)
         raise ValueError(f"unknown framework {framework!r}; the known ones are {known}")
     if not isinstance(device, str):
-        for adapter in _frameworks.active([framework] if framework else None):
+        for adapter in adapters.active([framework] if framework else None):
             if adapter.owns_device(device):
                 return adapter
         raise TypeError(
@@ -124,7 +77,7 @@ def _allocator_of(device: object, framework: str | None) -> _frameworks.Adapter 
         )
     kind = match[1] if match else device
     spelled_for_torch = kind in _TORCH_KINDS and "/" not in device
-    adapter = _frameworks.ADAPTERS[framework or ("torch" if spelled_for_torch else "tensorflow")]
+    adapter = adapters.ADAPTERS[framework or ("torch" if spelled_for_torch else "tensorflow")]
     if adapter.is_imported():
         return adapter
     if kind.lower() == "cpu":

@@ -49,7 +49,7 @@ static _Thread_local int sections; /* that this thread is in */
     PyCriticalSection_Begin(&section, batches)
 #define LEAVE() (PyCriticalSection_End(&section), (void)sections--)
 #else
-#define ENTER() int was_enabled = PYTHON_MINOR == 11 && !collecting_thread && PyGC_Disable()
+#define ENTER() int was_enabled = COLLECTS_ON_ALLOCATION && !collecting_thread && PyGC_Disable()
 #define LEAVE() (void)(was_enabled && PyGC_Enable())
 #endif
 
@@ -260,7 +260,7 @@ static int clear_saved_garbage(void)
     status = status < 0 || !fresh ? -1 : each_held(fresh, spare);
     for (Py_ssize_t i = 0; status == 0 && !user_saves && i < PyList_Size(saved); i++) {
         PyObject *object = PyList_GetItem(saved, i);
-        inquiry clear = (inquiry)PyType_GetSlot(Py_TYPE(object), Py_tp_clear);
+        inquiry clear = Py_TYPE(object)->tp_clear;
         if (clear && table_get(&counted, object) != 2)
             clear(object);
         if (PyErr_Occurred())

@@ -1,6 +1,6 @@
-/* Growable arrays and tables of addresses. They allocate no Python object, so using them never
- * starts a collection. */
-#include "reader.h"
+/* Growable arrays and tables of addresses. They grow without making a Python object, so using
+ * them never starts a collection. */
+#include "probe.h"
 
 static int no_memory(void)
 {
@@ -36,6 +36,19 @@ void numbers_free(Numbers *numbers)
 {
     free(numbers->at);
     *numbers = (Numbers){0};
+}
+
+PyObject *numbers_to_list(Numbers *owned, int failed)
+{
+    PyObject *list = failed ? NULL : PyList_New(owned->length);
+    for (Py_ssize_t i = 0; i < owned->length; i++) {
+        if (list)
+            PyList_SET_ITEM(list, i, OBJECT(owned->at[i]));
+        else
+            Py_DECREF(OBJECT(owned->at[i]));
+    }
+    numbers_free(owned);
+    return list;
 }
 
 /* Return the entry for `key` in the directory of pages, or else the free one where it belongs.

@@ -1,5 +1,5 @@
 /* What garbage.c offers to collector.c. */
-#include "reader.h"
+#include "probe.h"
 
 /* Trial deletion: add to `garbage` the addresses of the items of `objects` that only each other
  * keep alive. The list must hold our only references. The world must be stopped. */

@@ -1,14 +1,16 @@
 /* Find the instances of some classes, tracked or not, in one pass. See ../twin/instances.py. */
-#include "columns.h"
+#include "probe.h"
 
+/* A walk over a large heap waits for memory, unless it asks for what lies a few steps ahead. */
 #define BATCH 64
+#define AHEAD 12
 
 typedef struct {
     PyObject *classes, *pending[BATCH];
     int waiting;
     Types types;
     Table seen, verdicts; /* the untracked objects; for each class, 1 + whether it is wanted */
-    Column found, containers;
+    Numbers found, containers;
 } Search;
 
 static int is_wanted(Search *search, PyTypeObject *type)
@@ -39,7 +41,7 @@ static int flush(Search *search)
         if (!seen || *seen)
             continue;
         *seen = 1;
-        if (add_wide(wanted ? &search->found : &search->containers, ADDRESS(object)) < 0)
+        if (numbers_add(wanted ? &search->found : &search->containers, ADDRESS(object)) < 0)
             return -1;
         if (wanted)
             Py_INCREF(object);
@@ -55,6 +57,14 @@ static int visit(PyObject *target, void *argument)
     return search->waiting == BATCH ? flush(search) : 0;
 }
 
+static int visit_variables(Frame *frame, unsigned long thread, void *search)
+{
+    for (int i = 0; i < frame_code(frame)->co_nlocalsplus; i++)
+        if (ref_object(frame->localsplus[i]) && visit(ref_object(frame->localsplus[i]), search) < 0)
+            return -1;
+    return 0;
+}
+
 static int search_list(Search *search, PyObject *list)
 {
     for (Py_ssize_t i = 0, length = PyList_Size(list); i < length; i++) {
@@ -64,14 +74,13 @@ static int search_list(Search *search, PyObject *list)
         if (visit(object, search) < 0 || traverse(&search->types, object, visit, search))
             return -1;
     }
-    while (search->waiting || search->containers.used) {
-        if (!search->containers.used) {
+    while (search->waiting || search->containers.length) {
+        if (!search->containers.length) {
             if (flush(search) < 0)
                 return -1;
             continue;
         }
-        search->containers.used -= 8;
-        PyObject *object = OBJECT(ITEMS(int64_t, search->containers)[search->containers.used / 8]);
+        PyObject *object = OBJECT(search->containers.at[--search->containers.length]);
         if (traverse(&search->types, object, visit, search))
             return -1;
     }
@@ -92,24 +101,17 @@ static PyObject *find_instances(PyObject *module, PyObject *arguments)
     }
     search->classes = classes;
     stop_world();
-    int failed = search_list(search, seeds) < 0 || (tracked && search_list(search, tracked) < 0);
+    int failed = search_list(search, seeds) < 0 ||
+                 (tracked && (each_running_frame(visit_variables, search) < 0 ||
+                              search_list(search, tracked) < 0));
     start_world();
     Py_XDECREF(tracked);
-    Py_ssize_t count = (Py_ssize_t)search->found.used / 8;
-    PyObject *found = failed ? NULL : PyList_New(count);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *object = OBJECT(ITEMS(int64_t, search->found)[i]);
-        if (found)
-            PyList_SetItem(found, i, object);
-        else
-            Py_DECREF(object);
-    }
+    PyObject *found = numbers_to_list(&search->found, failed);
     table_free(&search->seen);
     table_free(&search->verdicts);
-    free(search->found.at);
-    free(search->containers.at);
+    numbers_free(&search->containers);
     free(search);
-    return found || PyErr_Occurred() ? found : PyErr_NoMemory();
+    return found;
 }
 
 PyMethodDef instance_functions[] = {

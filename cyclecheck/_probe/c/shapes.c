@@ -30,14 +30,9 @@ static uint64_t text_hash(PyObject *text)
     return text && PyUnicode_CheckExact(text) ? (uint64_t)PyObject_Hash(text) : 0;
 }
 
-/* A lookup could call the __eq__ of another key. */
 static uint64_t entry_hash(PyObject *dict, const char *name)
 {
-    PyObject *key, *value;
-    for (Py_ssize_t place = 0; dict && PyDict_Next(dict, &place, &key, &value);)
-        if (PyUnicode_CheckExact(key) && !PyUnicode_CompareWithASCIIString(key, name))
-            return text_hash(value);
-    return 0;
+    return text_hash(entry_named(dict, name));
 }
 
 /* By name and not by address: the address of a class that dies is used again. */
@@ -47,25 +42,19 @@ static uint64_t class_hash(Types *types, PyTypeObject *type)
     if (facts->name_hash || !(facts->flags & Py_TPFLAGS_HEAPTYPE))
         return facts->name_hash ? facts->name_hash : mix(0, (uintptr_t)type);
     uint64_t hash = 0;
-    for (PyTypeObject *base = type; base; base = PyType_GetSlot(base, Py_tp_base)) {
-        if (!(PyType_GetFlags(base) & Py_TPFLAGS_HEAPTYPE))
+    for (PyTypeObject *base = type; base; base = base->tp_base) {
+        if (!(base->tp_flags & Py_TPFLAGS_HEAPTYPE))
             return facts->name_hash = mix(hash, (uintptr_t)base);
-        PyObject *name = PyType_GetQualName(base);
-        hash =
-            mix(hash, text_hash(name) + entry_hash(existing_dict((PyObject *)base), "__module__"));
-        Py_XDECREF(name);
+        PyObject *name = ((PyHeapTypeObject *)base)->ht_qualname;
+        hash = mix(hash, text_hash(name) + entry_hash(base->tp_dict, "__module__"));
     }
     return hash;
 }
 
 static int add_names(PyObject *target, void *hash)
 {
-    if (Py_TYPE(target) == code_type)
-        target = PyObject_GetAttr(target, co_qualname);
-    else
-        Py_INCREF(target);
-    *(uint64_t *)hash = mix(*(uint64_t *)hash, text_hash(target));
-    Py_XDECREF(target);
+    PyObject *name = PyCode_Check(target) ? ((PyCodeObject *)target)->co_qualname : target;
+    *(uint64_t *)hash = mix(*(uint64_t *)hash, text_hash(name));
     return 0;
 }
 
@@ -75,7 +64,7 @@ static uint64_t name_hash(Types *types, PyObject *object)
     uint64_t hash = 0;
     if (type_facts(types, Py_TYPE(object))->flags & Py_TPFLAGS_TYPE_SUBCLASS)
         return class_hash(types, (PyTypeObject *)object);
-    if (Py_TYPE(object) == function_type)
+    if (PyFunction_Check(object))
         traverse(types, object, add_names, &hash);
     else if (Py_TYPE(object) == &PyModule_Type)
         hash = entry_hash(existing_dict(object), "__name__");

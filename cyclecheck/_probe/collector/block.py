@@ -1,13 +1,14 @@
 """Treat the variables that a `with` block assigns as let go when the block ends."""
 
 import gc
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
-from cyclecheck._cycles.shape import Cycle, cycles_in
+from cyclecheck._heap.garbage import Garbage
 from cyclecheck._probe.collector.reach import OLD_NEIGHBOURS
-from cyclecheck._probe.frames import is_function_frame, running_locals
+from cyclecheck._probe.frames import is_function_frame
+from cyclecheck._probe.garbage import read_cycles
 from cyclecheck._probe.primitives import primitives
 
 
@@ -16,26 +17,26 @@ class Block:
 
     def __init__(self, frame: FrameType) -> None:
         self.frame = frame
-        self._before = {(id(v), id(type(v))) for v in running_locals(frame).values()}
+        self._before = {(id(v), id(type(v))) for v in primitives.variables(frame).values()}
 
     def variables(self, new: Container[int] | None) -> dict[str, Any]:
         """Return the variables that hold something that no variable held before the block."""
         return {
             name: value
-            for name, value in running_locals(self.frame).items()
+            for name, value in primitives.variables(self.frame).items()
             if (id(value), id(type(value))) not in self._before
             # Ids are reused. An old dict, though, looks new once the collector starts tracking it.
             or (new is not None and id(value) in new and type(value) is not dict)
         }
 
-    def cycles(self, new: Container[int] | None) -> Iterator[Cycle]:
-        """Yield the cycles that only the block's variables keep alive."""
+    def cycles(self, new: Container[int] | None) -> Garbage | None:
+        """Return the cycles that only the block's variables keep alive."""
         variables = self.variables(new)
         held = {name: id(value) for name, value in variables.items()}
         objects = _reached(list(filter(gc.is_tracked, variables.values())), new)
         del variables
         if not objects:
-            return
+            return None
         primitives.add_neighbours(objects, OLD_NEIGHBOURS)
         objects[:] = [obj for obj in objects if obj is not self.frame]
         # Of a variable that a function shares, the frame holds the cell and the cell the value.
@@ -43,8 +44,10 @@ class Block:
         garbage = {id(obj): obj for obj in primitives.unreachable(objects, released)}
         del objects
         values = {name: garbage[key] for name, key in held.items() if key in garbage}
-        closing = (self.frame, values) if is_function_frame(self.frame) else None
-        yield from cycles_in(list(garbage.values()), closing)
+        if not is_function_frame(self.frame):
+            return read_cycles(primitives.cycles(list(garbage.values())))
+        found = primitives.cycles(list(garbage.values()), self.frame, list(values.values()))
+        return read_cycles(found, (self.frame, values))
 
     def _cells(self, objects: list[object], held: dict[str, int]) -> dict[str, int]:
         """Return the id of the cell of each variable that a function in `objects` closes over."""

@@ -1,6 +1,6 @@
 """The one hook into the collector and into imports, shared by all running checks.
 
-The reader's callback sees each collection's garbage before anything frees it. This file installs
+The probe's callback sees each collection's garbage before anything frees it. This file installs
 it, tells it what is wanted, and runs the collections with which a check begins and ends.
 """
 
@@ -9,10 +9,11 @@ import functools
 import gc
 import time
 from _thread import get_ident
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
-from cyclecheck._cycles.shape import Cycle, Repeats
+from cyclecheck._heap.garbage import Garbage
+from cyclecheck._model.cycles import Cycle, FirstCycle
 from cyclecheck._probe.collector import import_locks
 from cyclecheck._probe.collector.imports import Import
 from cyclecheck._probe.collector.naming import Age, Naming, is_our_fault
@@ -50,7 +51,8 @@ class Listener(Protocol):
     whole_heap: bool
     error: BaseException | None
 
-    def see(self, cycle: Cycle | Repeats, age: Age) -> None: ...
+    def name(self, garbage: Garbage) -> Iterator[FirstCycle]: ...
+    def see(self, cycle: Cycle, age: Age) -> None: ...
     def doubt(self, reason: str) -> None: ...
     def importing(self, starting: bool) -> None: ...
 
@@ -61,7 +63,7 @@ class Hook:
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
         self.lock = _thread.RLock()
-        self._naming = Naming(self._deliver, self._doubt)
+        self._naming = Naming(self._name, self._deliver, self._doubt)
         self._phase = 0  # odd while any thread is importing
         self._phase_lock = _thread.RLock()  # never held while we wait for anything
         self._imports: list[Import] = []
@@ -89,20 +91,20 @@ class Hook:
         self.install()
         if not self.listeners:
             import_locks.listen(self._on_import)
-        self._tell_reader()
+        self._tell_probe()
         if listener.wants_garbage and not self._clear(OLDEST if listener.whole_heap else 0):
             listener.doubt(_BUSY)
         if self.listeners:
             self._naming.run(with_repeats=True)
         listener.phase = self._next_phase() if needs_phase and not FREE_THREADED else self._phase
         self.listeners = [*self.listeners, listener]
-        self._tell_reader()
+        self._tell_probe()
 
     def leave(self, listener: Listener) -> None:
         with self._naming.lock:
             self.listeners = [other for other in self.listeners if other is not listener]
         if self.listeners:
-            self._tell_reader()
+            self._tell_probe()
             return
         import_locks.listen(None)
         with self._phase_lock:
@@ -113,7 +115,7 @@ class Hook:
         self._naming.forget()
         self._tried.clear()
 
-    def _tell_reader(self) -> None:
+    def _tell_probe(self) -> None:
         wanted = [0 if x.whole_heap else x.phase for x in self.listeners if x.wants_garbage]
         primitives.listen(self._on_waiting, min(wanted, default=-1), not GENERATIONAL)
 
@@ -164,7 +166,12 @@ class Hook:
         if at_safe_point and GENERATIONAL and gc.isenabled() and not gc.get_debug():
             primitives.free_named()
 
-    def _deliver(self, cycle: Cycle | Repeats, age: Age) -> None:
+    def _name(self, garbage: Garbage) -> Iterator[FirstCycle]:
+        """A cycle's names are the same for all listeners, so the innermost one gives them."""
+        wanting = [listener for listener in self.listeners if listener.wants_garbage]
+        return wanting[-1].name(garbage) if wanting else iter(())
+
+    def _deliver(self, cycle: Cycle, age: Age) -> None:
         for listener in self.listeners:
             if listener.whole_heap or age.newest_phase >= listener.phase:
                 listener.see(cycle, age)

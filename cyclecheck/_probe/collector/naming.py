@@ -1,4 +1,7 @@
-"""Name the cycles that the reader holds, and pass them on with the repeats that it counted.
+"""Have the cycles named that the probe holds, and pass them on with the repeats that it counted.
+
+The first cycle of each shape is held until then, and not written down during its collection: only
+Python can ask a framework what a tensor weighs, and no Python code may run there.
 
 This runs between two bytecodes of the checked program, as a signal handler does, and a signal
 handler can in turn run in the middle of it. So an exception here is one of two things. A handler's
@@ -9,13 +12,13 @@ the program at all, and is kept for the end of the check.
 import _thread
 import gc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from cyclecheck._cycles.shape import Cycle, Repeats
-from cyclecheck._source.references import Namer
-from cyclecheck._probe.sizes import Sizer
+from cyclecheck._heap.garbage import Garbage
+from cyclecheck._model.cycles import Cycle, FirstCycle, Repeats
 from cyclecheck._model.shapes import package
+from cyclecheck._probe.garbage import read_cycles
 from cyclecheck._probe.interpreter import has_other_threads
 from cyclecheck._probe.introspect import module_name
 from cyclecheck._probe.primitives import IS_NATIVE, primitives
@@ -37,9 +40,12 @@ class Age(NamedTuple):
 
 class Naming:
     def __init__(
-        self, deliver: Callable[[Cycle | Repeats, Age], None], doubt: Callable[[str], None]
+        self,
+        name: Callable[[Garbage], Iterator[FirstCycle]],
+        deliver: Callable[[Cycle, Age], None],
+        doubt: Callable[[str], None],
     ) -> None:
-        self._deliver, self._doubt = deliver, doubt
+        self._name, self._deliver, self._doubt = name, deliver, doubt
         self.lock = _thread.RLock()
         self.is_busy = False
         self._patterns: dict[int, tuple[Repeats, Age]] = {}  # by the number of the shape
@@ -78,18 +84,17 @@ class Naming:
         self._edges = 0
 
     def _name_waiting(self) -> None:
-        for number in range(len(batches := primitives.waiting())):
-            namer, sizer = Namer(), Sizer()
-            batches[number].reverse()
-            while batches[number]:
-                shape, phase, during_imports, raw = batches[number][-1]
-                self._name(shape, Cycle(raw, namer, sizer), Age(phase, bool(during_imports)))
-                batches[number].pop()
-                del raw
-            del namer, sizer  # they hold classes, which can be garbage too
+        for batch in primitives.waiting():
+            if garbage := read_cycles([entry[-1] for entry in batch]):
+                batch.reverse()
+                for cycle in self._name(garbage):
+                    shape, phase, during_imports = batch[-1][:3]
+                    self._pass_on(shape, cycle, Age(phase, bool(during_imports)))
+                    batch.pop()
+            batch.clear()
             primitives.set_named(1)
 
-    def _name(self, shape: int, cycle: Cycle, age: Age) -> None:
+    def _pass_on(self, shape: int, cycle: FirstCycle, age: Age) -> None:
         if not cycle.still_loops():
             self._edges += _MOST_EDGES + 1  # start over, so that the next one like it is held
             return

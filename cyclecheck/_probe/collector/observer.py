@@ -2,10 +2,12 @@
 
 import gc
 from _thread import get_ident
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Protocol
 
-from cyclecheck._cycles.shape import Cycle, Repeats
+from cyclecheck._heap.garbage import Garbage
+from cyclecheck._model.cycles import Cycle, FirstCycle
 from cyclecheck._probe.collector.block import Block
 from cyclecheck._probe.collector.hook import HOOK, Status
 from cyclecheck._probe.collector.imports import Maker, maker
@@ -15,16 +17,21 @@ from cyclecheck._probe.interpreter import FREE_THREADED, GENERATIONAL, has_other
 from cyclecheck._probe.lazy import finish_our_imports
 from cyclecheck._probe.primitives import IS_NATIVE, TWIN_BESIDE_THREADS, primitives
 
-#: Takes each cycle, and whether an import made it.
-Sink = Callable[[Cycle | Repeats, bool], None]
+
+class Sink(Protocol):
+    """The analysis of a check's cycles."""
+
+    def name(self, garbage: Garbage) -> Iterator[FirstCycle]: ...
+    def add(self, cycle: Cycle, imported: bool) -> None: ...
+
 
 FROZEN = "the code called gc.freeze(), which hides objects from the collector"
 _OVERLAP = "a check in another thread overlapped with it, and each sees the other's objects"
 _UNHOOKED = "the code removed our entry from gc.callbacks"
 _EITHER = "another thread ran during a first import, and may have made a cycle that is set aside"
 _TWIN_MISSES = (
-    "this interpreter's collector frees cycles that only the C reader can see, such as those "
-    "through a class, and the C reader was not built"
+    "this interpreter's collector frees cycles that only the probe in C can see, such as those "
+    "through a class, and that was not built"
 )
 
 _Settings = tuple[bool, int, tuple[int, ...]]
@@ -77,8 +84,10 @@ class Observer:
             was_hooked = HOOK.install()
             HOOK.sweep(self)
             if self._block is not None and self._sink is not None:
-                for cycle in self._block.cycles(None if FREE_THREADED else self.new_ids()):
-                    self._sink(cycle, False)
+                garbage = self._block.cycles(None if FREE_THREADED else self.new_ids())
+                for cycle in self._sink.name(garbage) if garbage else ():
+                    if cycle.still_loops():
+                        self._sink.add(cycle, False)
             self._conclude(was_hooked)
 
     def new_objects(self, classes: tuple[type, ...]) -> tuple[list[object], list[object]]:
@@ -141,13 +150,16 @@ class Observer:
 
     # What follows is called by the hook.
 
-    def see(self, cycle: Cycle | Repeats, age: Age) -> None:
+    def name(self, garbage: Garbage) -> Iterator[FirstCycle]:
+        return iter(()) if self._sink is None else self._sink.name(garbage)
+
+    def see(self, cycle: Cycle, age: Age) -> None:
         if self._sink is not None:
             imports = HOOK.imports(self, age.newest_phase) if age.during_imports else []
             made_by = maker(cycle.shape.nodes, imports)
             if made_by is Maker.EITHER:
                 self.doubt(_EITHER)
-            self._sink(cycle, made_by is not Maker.PROGRAM)
+            self._sink.add(cycle, made_by is not Maker.PROGRAM)
 
     def doubt(self, reason: str) -> None:
         if reason not in self.doubts:

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Collection
 from typing import Any
 
-from cyclecheck._probe.resources import descriptors
-from cyclecheck._probe.resources import workers
-from cyclecheck._probe.collector.observer import Observer
 from cyclecheck._model.resources import ResourceKind
+from cyclecheck._probe.collector.observer import Observer
 from cyclecheck._probe.frames import running_loop
 from cyclecheck._probe.interpreter import FREE_THREADED
 from cyclecheck._probe.introspect import instance_dict
 from cyclecheck._probe.primitives import primitives
+from cyclecheck._probe.resources import descriptors, workers
 
 Listing = dict[ResourceKind, dict[object, Any]]
 

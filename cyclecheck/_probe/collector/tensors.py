@@ -5,10 +5,10 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from cyclecheck._probe import adapters as _frameworks
-from cyclecheck._probe.tensors import all_tensors
+from cyclecheck._probe import adapters
 from cyclecheck._probe.collector.observer import Observer
 from cyclecheck._probe.interpreter import FREE_THREADED
+from cyclecheck._probe.tensors import all_tensors
 
 Handle = Callable[[], Any]
 
@@ -58,9 +58,9 @@ class Seen:
     A tensor that a reference would hinder is known by its adapter's mark instead.
     """
 
-    def __init__(self, tensors: Iterable[tuple[_frameworks.Adapter, object]] = ()) -> None:
+    def __init__(self, tensors: Iterable[tuple[adapters.Adapter, object]] = ()) -> None:
         self._handles: dict[int, Handle] = {}
-        self._marks: dict[int, tuple[_frameworks.Adapter, object]] = {}
+        self._marks: dict[int, tuple[adapters.Adapter, object]] = {}
         for adapter, tensor in tensors:
             if (mark := adapter.mark(tensor)) is None:
                 self._handles[id(tensor)] = handle(tensor)
@@ -72,7 +72,7 @@ class Seen:
             return marked[0].has_mark(tensor, marked[1])
         return self._handles.get(id(tensor), _gone)() is tensor
 
-    def find_again(self, listed: Mapping[int, tuple[_frameworks.Adapter, object]]) -> None:
+    def find_again(self, listed: Mapping[int, tuple[adapters.Adapter, object]]) -> None:
         """Give a handle to each marked tensor that is among those `listed`, by id."""
         for key in self._marks.keys() & listed.keys():
             if listed[key][1] in self:
@@ -95,10 +95,10 @@ class NewTensors:
         self._before_import = Seen()
         self._imported: list[Seen] = []
 
-    def _listed(self) -> dict[int, tuple[_frameworks.Adapter, object]]:
+    def _listed(self) -> dict[int, tuple[adapters.Adapter, object]]:
         return {
             id(tensor): (adapter, tensor)
-            for adapter in _frameworks.active(self._names)
+            for adapter in adapters.active(self._names)
             if FREE_THREADED or not adapter.tracked
             for tensor in all_tensors(adapter)
         }
@@ -118,9 +118,9 @@ class NewTensors:
         earlier.find_again(listed)
         new = {key: tensor for key, (_, tensor) in listed.items() if tensor not in self._old}
         own = {key for key, t in new.items() if not any(t in seen for seen in self._imported)}
-        adapters = [a for a in _frameworks.active(self._names) if a.tracked]
+        tracked = [a for a in adapters.active(self._names) if a.tracked]
         made, imported = self._observer.new_objects(
-            tuple(t for a in adapters for t in a.tensor_types())
+            tuple(t for a in tracked for t in a.tensor_types())
         )
         own.update(map(id, made))
         new.update((id(tensor), tensor) for tensor in (*made, *imported))

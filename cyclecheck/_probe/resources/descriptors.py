@@ -9,10 +9,10 @@ from typing import Any
 
 import psutil
 
-from cyclecheck._probe.resources import starts
 from cyclecheck._model.resources import Resource
 from cyclecheck._model.text import is_name, printable
 from cyclecheck._probe.introspect import instance_dict
+from cyclecheck._probe.resources import starts
 
 CAN_LIST_DESCRIPTORS = sys.platform != "win32"
 

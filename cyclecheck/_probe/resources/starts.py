@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FrameType, MethodType
 from typing import Any
 
+from cyclecheck._model.names import location
 from cyclecheck._model.resources import Start
 from cyclecheck._model.shapes import package
-from cyclecheck._probe.frames import running_locals
-from cyclecheck._probe.introspect import class_module, instance_dict, location, module_name
+from cyclecheck._probe.introspect import class_module, instance_dict, module_name
 from cyclecheck._probe.primitives import primitives
 
 _REMEMBERED = 10_000
@@ -152,7 +152,7 @@ def _note_process(arguments: tuple[Any, ...]) -> None:
     _note(_note_process)
     for frame in _stack():
         if frame.f_code.co_qualname in ("Popen.__init__", "BaseProcess.start"):
-            _note(id(running_locals(frame).get("self")))
+            _note(id(primitives.variables(frame).get("self")))
 
 
 _EVENTS: dict[str, Callable[[tuple[Any, ...]], None]] = {

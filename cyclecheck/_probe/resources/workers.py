@@ -3,11 +3,11 @@
 import functools
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from types import CodeType, CoroutineType, FrameType, FunctionType, MethodType
+from collections.abc import Iterable, Iterator, Sequence
+from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
-from cyclecheck._probe.resources import starts
+from cyclecheck._model.names import location
 from cyclecheck._model.resources import Resource
 from cyclecheck._model.shapes import package
 from cyclecheck._model.text import printable
@@ -17,11 +17,13 @@ from cyclecheck._probe.introspect import (
     function_module,
     instance_dict,
     is_a,
-    location,
     module_name,
     mro,
     namespace,
 )
+from cyclecheck._probe.primitives import primitives
+from cyclecheck._probe.resources import starts
+from cyclecheck._probe.twin.frames import Position
 
 
 def threads() -> dict[object, threading.Thread | int]:
@@ -30,7 +32,7 @@ def threads() -> dict[object, threading.Thread | int]:
     One that `_thread` started has no Thread, and is given by its identifier.
     """
     found: dict[object, threading.Thread | int] = {}
-    bare = set(sys._current_frames())
+    bare = {ident for ident, *_ in primitives.running_frames()}
     for thread in threading.enumerate():
         attributes = instance_dict(thread)
         bare.discard(attributes.get("_ident", 0))
@@ -40,26 +42,19 @@ def threads() -> dict[object, threading.Thread | int]:
     return found | {ident: ident for ident in bare}
 
 
-def frames_of(thread: threading.Thread | int) -> list[FrameType]:
-    """Return a thread's stack, from the innermost frame on."""
-    ident = thread if isinstance(thread, int) else instance_dict(thread).get("_ident", 0)
-    frames, frame = [], sys._current_frames().get(ident)
-    while frame is not None:
-        if frame.f_globals is not globals():  # a frame that held itself would be a cycle
-            frames.append(frame)
-        frame = frame.f_back
-    return frames
+def ident_of(thread: threading.Thread | int) -> int:
+    return thread if isinstance(thread, int) else instance_dict(thread).get("_ident") or 0
 
 
-def describe_thread(thread: threading.Thread | int) -> Resource:
-    frames = frames_of(thread)
+def describe_thread(thread: threading.Thread | int, stack: Sequence[Position]) -> Resource:
     if type(thread) is not int:
         name, module = _function_of(thread)
-    elif frames:
-        name, module = frames[-1].f_code.co_qualname, module_name(frames[-1].f_globals)
+    elif stack:
+        _, code, outermost_globals, _ = stack[-1]
+        name, module = code.co_qualname, module_name(outermost_globals)
     else:
         name, module = "a function", ""
-    return _resource("threads", name, module, _waiting(frames), starts.of_object(thread))
+    return Resource("threads", printable(name), module, _waiting(stack), starts.of_object(thread))
 
 
 def _function_of(thread: object) -> tuple[str, str]:
@@ -119,34 +114,32 @@ def is_being_cancelled(task: object) -> bool:
     return _field(task, "_must_cancel") is True or _field(waiter, "_state") == "CANCELLED"
 
 
-def describe_task(task: object, with_start: bool = True) -> Resource:
-    coroutine = _field(task, "_coro")
-    if type(coroutine) is not CoroutineType or coroutine.cr_frame is None:
-        return _resource("tasks", class_name(type(coroutine)), class_module(type(coroutine)), "")
-    code: CodeType = coroutine.cr_code
-    frames = list(_awaiting(coroutine))[::-1]
+def describe_task(task: object) -> Resource:
+    coroutine = coroutine_of(task)
+    stack = primitives.generator_frames(list(_awaiting(coroutine)))
+    if not stack:
+        return Resource("tasks", class_name(type(coroutine)), class_module(type(coroutine)))
+    _, code, outermost_globals, _ = stack[0]
     begun = coroutine.cr_suspended or coroutine.cr_running
-    state = _waiting(frames) if begun else "it has not begun to run"
-    start = starts.of_coroutine(coroutine.cr_origin if with_start else None)
-    return _resource("tasks", code.co_qualname, module_name(frames[-1].f_globals), state, start)
+    state = _waiting(stack[::-1]) if begun else "it has not begun to run"
+    start = starts.of_coroutine(coroutine.cr_origin)
+    return Resource(
+        "tasks", printable(code.co_qualname), module_name(outermost_globals), state, start
+    )
 
 
-def _awaiting(coroutine: Any) -> Iterator[FrameType]:
-    while type(coroutine) is CoroutineType and coroutine.cr_frame is not None:
-        yield coroutine.cr_frame
+def _awaiting(coroutine: Any) -> Iterator[object]:
+    while type(coroutine) is CoroutineType:
+        yield coroutine
         coroutine = coroutine.cr_await
 
 
-def _resource(kind: Any, name: str, module: str, *rest: Any) -> Resource:
-    return Resource(kind, printable(name), module, *rest)
-
-
-def _waiting(frames: Iterable[FrameType]) -> str:
+def _waiting(stack: Iterable[Position]) -> str:
     """Say where a stack is: at its innermost line outside the standard library, and in what."""
     inside = fallback = ""
-    for frame in frames:
-        module, code = module_name(frame.f_globals), frame.f_code
-        where = location(code.co_filename, frame.f_lineno or 0, module)
+    for _, code, frame_globals, line in stack:
+        module = module_name(frame_globals)
+        where = location(code.co_filename, line, module)
         if not starts.is_plumbing(module):
             return f"at {where}{inside}"
         inside = f", in {printable(f'{module}.{code.co_qualname}')}"

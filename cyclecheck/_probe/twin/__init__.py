@@ -1,4 +1,4 @@
-"""The reader in plain Python: its specification, its oracle in the tests, and its stand-in.
+"""The probe's C in plain Python: its specification, its oracle in the tests, and its stand-in.
 
 Each module here matches a file in ../c. They use no tricks, so other threads can change the heap
 in the middle of a reading.
@@ -18,38 +18,34 @@ from cyclecheck._probe.twin.collector import (
     take_repeats,
     waiting,
 )
+from cyclecheck._probe.twin.frames import generator_frames, running_frames, variables
 from cyclecheck._probe.twin.garbage import add_neighbours, cycles, has_young_garbage, unreachable
-from cyclecheck._probe.twin.graph import differing, dominators, keep_gil, match, places, spread
-from cyclecheck._probe.twin.heap import read_heap
 from cyclecheck._probe.twin.instances import find_instances
-from cyclecheck._probe.twin.objects import attributes, dispatch, untrack_if_empty
+from cyclecheck._probe.twin.objects import attributes, dispatch
+from cyclecheck._probe.twin.writer import Writer
 
 __all__ = [
+    "Writer",
     "add_neighbours",
     "attributes",
     "collect",
     "cycles",
-    "differing",
     "dispatch",
-    "dominators",
     "find_instances",
     "free_named",
+    "generator_frames",
     "has_young_garbage",
     "hold_new",
-    "keep_gil",
     "listen",
     "mark",
-    "match",
     "new_ids",
     "new_instances",
     "on_collection",
-    "places",
-    "read_heap",
+    "running_frames",
     "set_named",
-    "spread",
     "status",
     "take_repeats",
     "unreachable",
-    "untrack_if_empty",
+    "variables",
     "waiting",
 ]

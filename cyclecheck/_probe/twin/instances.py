@@ -3,6 +3,7 @@
 import gc
 from typing import Any
 
+from cyclecheck._probe.twin.frames import stacks, variables
 from cyclecheck._probe.twin.objects import referents
 
 _inherits = type.__dict__["__subclasscheck__"]
@@ -12,8 +13,9 @@ def find_instances(
     seeds: list[object], classes: tuple[type, ...], everywhere: bool, /
 ) -> list[Any]:
     """Return the instances among `seeds` and their referents, and in untracked tuples and dicts
-    beneath those. With `everywhere`, all tracked objects are seeds too."""
-    holders = seeds + gc.get_objects() if everywhere else seeds
+    beneath those. With `everywhere`, all tracked objects and the variables of running
+    functions are seeds too."""
+    holders = seeds + gc.get_objects() + _running_variables() if everywhere else seeds
     pending = holders + referents(*holders)
     del holders
     found: dict[int, object] = {}
@@ -26,3 +28,7 @@ def find_instances(
             pending += [] if id(obj) in opened else gc.get_referents(obj)
             opened.add(id(obj))
     return list(found.values())
+
+
+def _running_variables() -> list[object]:
+    return [value for _, frame in stacks() for value in variables(frame).values()]

@@ -29,10 +29,6 @@ def attributes(obj: object, /) -> dict[Any, Any]:
     return _generic_dict(ctypes.py_object(obj), None) if _dict_offset(type(obj)) else {}
 
 
-def untrack_if_empty(table: dict[Any, Any], /) -> None:
-    """Keep an empty dictionary of our making out of the collector's count. Python cannot."""
-
-
 def dispatch(handlers: dict[str, Any], key: str, argument: object, /) -> None:
     """Call the handler for `key`, if there is one. It serves as a cheap audit hook."""
     if (handler := handlers.get(key)) is not None:

@@ -3,10 +3,9 @@
 import gc
 import sys
 
+from cyclecheck._heap.format import UNCOUNTED
 from cyclecheck._probe.interpreter import FREE_THREADED, OLDEST
 from cyclecheck._probe.twin.garbage import unreachable
-
-_UNCOUNTED = 1 << 27  # the reference count of an object that only the collector frees is above this
 
 
 class Phases:
@@ -21,7 +20,7 @@ class Phases:
     def mark(self, phase: int) -> None:
         if FREE_THREADED:
             objects = gc.get_objects()
-            lasting = [obj for obj in objects if sys.getrefcount(obj) > _UNCOUNTED]
+            lasting = [obj for obj in objects if sys.getrefcount(obj) > UNCOUNTED]
             for obj in unreachable(objects, []) + lasting:
                 self._of.setdefault(id(obj), self.current)
         else:

@@ -1,17 +1,17 @@
-/* The reader: the only C in cyclecheck.
+/* The probe's C.
  *
  * Python code cannot read the heap in one piece, since another thread or a signal handler may run
- * between any two of its bytecodes. A C function that calls no Python code can. The reader follows
- * tp_traverse, reads reference counts and returns plain numbers; what they mean is decided in
+ * between any two of its bytecodes. A C function that calls no Python code can. The probe follows
+ * tp_traverse, reads reference counts and gives out plain numbers; what they mean is decided in
  * Python. ../twin has the same functions in Python, and is their specification.
  *
  * A function that returns int gives -1, with an exception set, when it fails.
  */
-#ifndef CYCLECHECK_READER_H
-#define CYCLECHECK_READER_H
+#ifndef CYCLECHECK_PROBE_H
+#define CYCLECHECK_PROBE_H
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "compat.h"
+
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,22 +19,6 @@
 #if defined(__GNUC__) && !defined(_WIN32)
 #pragma GCC visibility push(hidden)
 #endif
-
-/* The macros of 3.11's headers change a count in place. In a later Python that would make an
- * immortal object, such as the class int, mortal. Guarded by tests/reader/test_heap.py. */
-#undef Py_INCREF
-#undef Py_XINCREF
-#undef Py_DECREF
-#undef Py_XDECREF
-#undef Py_NewRef
-#undef Py_XNewRef
-#define Py_INCREF(object) Py_IncRef((PyObject *)(object))
-#define Py_DECREF(object) Py_DecRef((PyObject *)(object))
-#define Py_XINCREF Py_INCREF
-#define Py_XDECREF Py_DECREF
-#define Py_NewRef(object) (Py_NewRef)((PyObject *)(object))
-
-#define PYTHON_MINOR ((int)(Py_Version >> 16 & 0xff))
 
 /* ---- containers.c ---- */
 
@@ -56,6 +40,10 @@ static inline int numbers_add(Numbers *numbers, int64_t value)
     numbers->at[numbers->length++] = value;
     return 0;
 }
+
+/* Turn addresses, each with a reference of ours, into a list. That reference is given up even if
+ * there is no list, as when `failed` is set. The world must run. */
+PyObject *numbers_to_list(Numbers *owned, int failed);
 
 #define ADDRESS(object) ((int64_t)(uintptr_t)(object))
 #define OBJECT(address) ((PyObject *)(uintptr_t)(address))
@@ -97,19 +85,19 @@ static inline int32_t *table_slot(Table *table, const void *object)
     return table_find(table, object, 1);
 }
 
-/* ---- objects.c: reading one object, and all differences between interpreters ---- */
+/* ---- objects.c: reading one object ---- */
 
 typedef struct {
     PyTypeObject *type;
     unsigned long flags;
     traverseproc traverse;
     inquiry is_gc;
-    PyCFunction size_of; /* NULL until own_size() needs it */
+    PyCFunction size_of; /* NULL until a size is needed */
     uint64_t name_hash;  /* 0 until shapes.c needs it */
-    int is_special;      /* traverse() has to take care */
+    int needs_care;      /* its traversal cannot simply be called */
 } TypeFacts;
 
-/* Remembers facts for as long as no type can be freed: one reading. Start from {0}. */
+/* Remembers facts for as long as no type can be freed: one call. Start from {0}. */
 typedef struct {
     TypeFacts recent[256];
 } Types;
@@ -128,30 +116,40 @@ int traverse_with_care(const TypeFacts *facts, PyObject *object, visitproc visit
 
 /* Visit each reference that `object` holds and that a reference count includes. Any object may be
  * given. Stop at the first visit that returns non-zero, and return that. */
-static inline int traverse(Types *types, PyObject *object, visitproc visit, void *argument)
+static inline int traverse_as(const TypeFacts *facts, PyObject *object, visitproc visit,
+                              void *argument)
 {
-    const TypeFacts *facts = type_facts(types, Py_TYPE(object));
-    if (facts->is_special)
+    if (facts->needs_care)
         return traverse_with_care(facts, object, visit, argument);
     return facts->traverse ? facts->traverse(object, visit, argument) : 0;
 }
 
-/* Of an immortal object, or of one that free-threaded Python does not count in full. */
+static inline int traverse(Types *types, PyObject *object, visitproc visit, void *argument)
+{
+    return traverse_as(type_facts(types, Py_TYPE(object)), object, visit, argument);
+}
+
+/* The count of an immortal object, or of one that free-threaded Python does not count in full.
+ * Python has it as `_heap.format.UNCOUNTED`. */
 #define UNCOUNTED ((Py_ssize_t)1 << 27)
 
 static inline Py_ssize_t reference_count(PyObject *object)
 {
-#ifdef Py_GIL_DISABLED
     size_t count = (size_t)Py_REFCNT(object);
-#else
-    size_t count = (uint32_t)object->ob_refcnt; /* later versions keep flags in the upper half */
-#endif
     return count < (size_t)UNCOUNTED ? (Py_ssize_t)count : UNCOUNTED;
 }
 
-/* What sys.getsizeof says, by the nearest __sizeof__ that is written in C. It takes the object's
- * lock on free-threaded Python, so call it while the world runs and you hold a reference. */
-Py_ssize_t own_size(Types *types, PyObject *object);
+/* Return the nearest __sizeof__ that is written in C, and in `type` the class that defines it. */
+PyCFunction native_size_of(PyTypeObject **type);
+
+/* What sys.getsizeof says, by that function. On free-threaded Python it may take the object's
+ * lock, so call it while the world runs and you hold a reference, or if nobody has the lock. */
+Py_ssize_t size_as(TypeFacts *facts, PyObject *object);
+
+static inline Py_ssize_t own_size(Types *types, PyObject *object)
+{
+    return size_as(type_facts(types, Py_TYPE(object)), object);
+}
 
 /* The number of words, from the object's address on, in which it can keep references. */
 Py_ssize_t own_words(PyObject *object);
@@ -160,32 +158,31 @@ Py_ssize_t own_words(PyObject *object);
 typedef int (*attributeproc)(PyObject *name, PyObject *value, void *argument);
 int each_attribute(PyObject *object, attributeproc visit, void *argument);
 
-/* Return the dictionary that an object already has, borrowed, or NULL. */
-PyObject *existing_dict(PyObject *object);
+/* Return a dictionary's value for a name, borrowed, or NULL. It calls no key's __eq__. */
+PyObject *entry_named(PyObject *dict, const char *name);
 
 /* Return gc.get_objects(generation); -1 stands for all. Drop it before any Python code runs. */
 PyObject *tracked_objects(int generation);
-
-/* Between these two no other thread runs. With the GIL they do nothing. Meanwhile make no object
- * and release none. */
-void stop_world(void);
-void start_world(void);
 
 /* Call a function of the gc module, without an argument if that is negative. Unlike an ordinary
  * call, this works at the recursion limit too. */
 typedef enum { COLLECT, GET_COUNT, GET_DEBUG, GET_OBJECTS, GET_THRESHOLD, SET_DEBUG } GcFunction;
 PyObject *call_gc(GcFunction function, int argument);
 
-extern PyObject *gc_garbage, *co_qualname;
-extern PyTypeObject *code_type, *function_type;
+extern PyObject *gc_garbage;
 int prepare_objects(void);
+
+/* ---- frames.c ---- */
+
+/* Visit the running frames of each thread, from the innermost on. The world must be stopped. */
+typedef int (*frameproc)(Frame *frame, unsigned long thread, void *argument);
+int each_running_frame(frameproc visit, void *argument);
 
 /* ---- the functions that each file gives to Python ---- */
 
 extern PyMethodDef object_functions[], deletion_functions[], garbage_functions[];
-extern PyMethodDef collector_functions[], heap_functions[], graph_functions[];
-extern PyMethodDef instance_functions[];
-int prepare_columns(void);
+extern PyMethodDef collector_functions[], frame_functions[], instance_functions[];
 int add_callback(PyObject *module);
+int add_writer(PyObject *module);
 
 #endif

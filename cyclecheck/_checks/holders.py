@@ -1,0 +1,28 @@
+"""Find what holds some objects, for the checks that are given them."""
+
+from cyclecheck._cycles.tally import Tally
+from cyclecheck._heap.roots import Heap
+from cyclecheck._leaks.holders import HolderSearch
+from cyclecheck._leaks.results import leak_result
+from cyclecheck._model.findings import Result, doubt_notes, merge_results
+from cyclecheck._model.rules import Rules
+from cyclecheck._probe.reading import read_heap
+
+
+def search_for(suspects: list[object], rules: Rules) -> tuple[HolderSearch, list[str]]:
+    """Also return the Reading's doubts. The list is emptied, and must be a variable of ours."""
+    try:
+        reading = read_heap(suspects=suspects)
+    finally:
+        suspects.clear()
+    return HolderSearch(Heap(reading), rules), reading.notes.doubts
+
+
+def holders_of(suspects: list[object], rules: Rules) -> Result:
+    """Return a finding for each holder, and for each cycle that holds a suspect."""
+    search, doubts = search_for(suspects, rules)
+    held = leak_result([holder.survivors for holder in search.holders()], rules)
+    tally = Tally(rules)
+    for cycle in tally.name(search.garbage()):
+        tally.add(cycle, False)
+    return merge_results([held, tally.result(doubt_notes(doubts))])

@@ -1,0 +1,103 @@
+"""Take the Readings of a series, with the garbage collected and at the least cost."""
+
+import time
+from collections.abc import Sequence
+
+from cyclecheck._heap.roots import Heap
+from cyclecheck._leaks.census import Census
+from cyclecheck._leaks.rule import GrowthRule
+from cyclecheck._leaks.series import Series
+from cyclecheck._model.devices import DeviceHistory
+from cyclecheck._model.rules import Rules
+from cyclecheck._probe.allocators.blocks import clear_type_cache
+from cyclecheck._probe.allocators.devices import allocated
+from cyclecheck._probe.allocators.gauge import Gauge
+from cyclecheck._probe.collecting import collect, collect_fully
+from cyclecheck._probe.interpreter import FREE_THREADED, OLDEST
+from cyclecheck._probe.reading import read_heap, unread
+from cyclecheck._probe.resources.listing import AllResources
+from cyclecheck._probe.roots import CallerState
+
+
+class Readings:
+    """Call `take` after each run of the code, and ask `series` what grew.
+
+    Args:
+        misses: The intervals in which a holder may fail to grow.
+    """
+
+    def __init__(self, rules: Rules, misses: int = 0, census: Census | None = None) -> None:
+        self.rule = GrowthRule(misses)
+        self.series = Series(rules, self.rule, census=census)
+        self.failure = ""  # why a Reading could not be had; no further one is tried
+        self._makes_old_garbage = FREE_THREADED
+
+    @property
+    def doubts(self) -> list[str]:
+        return [*self.series.doubts, self.failure] if self.failure else self.series.doubts
+
+    def take(
+        self,
+        caller: CallerState,
+        gauges: Sequence[Gauge] = (),
+        name: bool = True,
+        devices: DeviceHistory | None = None,
+    ) -> None:
+        """What a Reading allocates stays outside the intervals of the gauges."""
+        if self.failure:
+            return
+        self._settle()  # first, or garbage that holds native memory would look like a leak
+        for gauge in gauges:
+            gauge.arrive()
+        try:
+            self._add(caller, gauges, name, devices)
+        except MemoryError as error:
+            self.failure = unread(error)
+            self.series.abandon()
+        collect(0)
+        for gauge in gauges:
+            gauge.leave()
+
+    def _settle(self) -> None:
+        """Collect as much as has been enough so far. `_add` does the rest if it was not."""
+        if self._makes_old_garbage:
+            collect_fully()
+        else:  # at first a process nearly always has some old garbage
+            collect(1 if self.series.readings else OLDEST)
+
+    def _add(
+        self,
+        caller: CallerState,
+        gauges: Sequence[Gauge],
+        name: bool,
+        devices: DeviceHistory | None,
+    ) -> None:
+        heap = _read(caller, name)
+        if heap.has_garbage and not self._makes_old_garbage:
+            del heap
+            for gauge in gauges:
+                gauge.amend(-1)
+            collect_fully()  # finalizers and weak containers may still let go of things
+            for gauge in gauges:
+                gauge.amend(1)
+            self._makes_old_garbage = self.series.readings > 0
+            heap = _read(caller, name)
+        self.series.add(heap, name)
+        if devices is not None:
+            devices.add(allocated(), heap.reading.notes.on_devices)
+
+    def restless(self, caller: CallerState, keys: list[int]) -> set[int]:
+        """Return those of the places that change while the checked code does not run."""
+        try:
+            for _ in range(2):
+                time.sleep(0.01)
+                if not (keys := self.series.still_changing(_read(caller, False), keys)):
+                    break
+        except MemoryError:
+            return set()
+        return set(keys)
+
+
+def _read(caller: CallerState, name: bool) -> Heap:
+    clear_type_cache()
+    return Heap(read_heap(caller, resources=AllResources(), describe_arrays=name))

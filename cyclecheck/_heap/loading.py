@@ -1,0 +1,139 @@
+"""Make a Reading from the columns that the probe wrote, to buffers or to a file."""
+
+import os
+from array import array
+from collections.abc import Sequence
+from typing import Any, BinaryIO
+
+from cyclecheck._heap.format import (
+    CHUNK,
+    CODES,
+    END_OF_READING,
+    HEADER,
+    UNCOUNTED,
+    Column,
+    DamagedReading,
+    first_word,
+)
+from cyclecheck._heap.graph import view
+from cyclecheck._heap.loops import loops
+from cyclecheck._heap.notes import Notes
+from cyclecheck._heap.reading import Kind, Reading
+from cyclecheck._heap.records import Records
+
+
+def load(path: str | os.PathLike[str]) -> Reading:
+    """Raise DamagedReading unless the file is whole."""
+    with open(path, "rb") as file:
+        columns = read_columns(file)
+    return from_columns(columns, Notes.from_bytes(columns[Column.NOTES]))
+
+
+def read_columns(file: BinaryIO) -> list[bytearray]:
+    columns, number = [bytearray() for _ in Column], 0
+    while len(header := file.read(HEADER.size)) == HEADER.size:
+        first, checksum = HEADER.unpack(header)
+        column, length = first & 0xFF, min(first >> 8 & 0xFFFFFF, CHUNK)
+        chunk = file.read(length)
+        if len(chunk) < length:
+            break
+        is_known = column < len(columns) or column == END_OF_READING
+        if not is_known or first != first_word(column, length, number):
+            raise DamagedReading(f"chunk {number} is missing or has a wrong header")
+        if loops.checksum(chunk, first) != checksum:
+            raise DamagedReading(f"chunk {number} has a wrong checksum")
+        if column == END_OF_READING:
+            if file.read(1):
+                raise DamagedReading("something follows its end")
+            return columns
+        columns[column] += chunk
+        number += 1
+    raise DamagedReading("it was cut short")
+
+
+def from_columns(columns: list[bytearray], notes: Notes, handles: Sequence[Any] = ()) -> Reading:
+    """The columns are used up: their addresses become nodes in place, to save memory."""
+    widths = [array(code).itemsize for code in CODES]
+    widths[Column.KIND_ROWS], widths[Column.STACKS] = 32, 16
+    if any(len(column) % width for column, width in zip(columns, widths, strict=True)):
+        raise DamagedReading("a column ends in the middle of an entry")
+    records = Records(columns[Column.RECORDS], handles)
+    rows = view(columns[Column.KIND_ROWS], "q").tolist()
+    kinds = [
+        Kind(identity, records.cls(cls), records.namespace(namespace), bool(runs))
+        for identity, cls, namespace, runs in zip(*(rows[n::4] for n in range(4)), strict=True)
+    ]
+    addresses = view(columns[Column.ADDRESSES], "q")
+    index = loops.make_index(addresses)
+    _link(columns, index, len(kinds))
+    sources, ends = _supplied(notes, index, addresses)
+    columns[Column.TARGETS] += bytes(4 * len(ends))
+    columns[Column.LABELS] += bytes(2 * len(ends))
+    views = [view(each, "i" if n == Column.TARGETS else CODES[n]) for n, each in enumerate(columns)]
+    reading = Reading(
+        addresses=addresses,
+        kinds=views[Column.KINDS],
+        sizes=views[Column.SIZES],
+        outside=views[Column.COUNTS],
+        states=views[Column.STATES],
+        starts=views[Column.DEGREES],
+        targets=views[Column.TARGETS],
+        labels=views[Column.LABELS],
+        index=index,
+        kind_table=kinds,
+        records=records,
+        described=views[Column.DESCRIBED],
+        details=views[Column.DETAILS],
+        stacks=views[Column.STACKS],
+        notes=notes,
+        supplied=ends,
+    )
+    loops.insert_references(reading.starts, reading.targets, reading.labels, sources, ends)
+    for end in ends:
+        if -UNCOUNTED < reading.outside[end] < UNCOUNTED:
+            views[Column.COUNTS][end] -= 1
+    for node, size in zip(reading.nodes_at(notes.sizes), notes.sizes.values(), strict=True):
+        if node >= 0:
+            views[Column.SIZES][node] = size
+    return reading
+
+
+def _link(columns: list[bytearray], index: Any, kind_count: int) -> None:
+    addresses = view(columns[Column.ADDRESSES], "q")
+    columns[Column.DEGREES][:] = bytes(4) + columns[Column.DEGREES]
+    references = loops.link_references(
+        index,
+        addresses,
+        columns[Column.KINDS],
+        columns[Column.COUNTS],
+        columns[Column.DEGREES],
+        columns[Column.TARGETS],
+        columns[Column.LABELS],
+        kind_count,
+        UNCOUNTED,
+    )
+    if (
+        references < 0
+        or not len(addresses) == len(columns[Column.STATES]) == len(columns[Column.SIZES]) // 8
+        or len(columns[Column.DESCRIBED]) != len(columns[Column.DETAILS])
+    ):
+        raise DamagedReading("its columns do not agree with each other")
+    # A copy gives back the half that is no longer needed, which shortening it might not.
+    columns[Column.TARGETS] = columns[Column.TARGETS][: 4 * references]
+    del columns[Column.LABELS][2 * references :]
+
+
+def _supplied(notes: Notes, index: Any, addresses: Any) -> tuple["array[int]", "array[int]"]:
+    """Return the sources, ascending, and the targets of the references that adapters knew of."""
+    sources, ends = array("i"), array("i")
+    nodes = view(loops.look_up(index, addresses, array("q", notes.supplied)))
+    wanted = array("q")
+    for node, address in sorted(zip(nodes, notes.supplied, strict=True)):
+        targets = notes.supplied[address].targets if node >= 0 else ()
+        sources.extend([node] * len(targets))
+        wanted.extend(targets)
+    ends.frombytes(loops.look_up(index, addresses, wanted))
+    for number, end in enumerate(ends):
+        if end < 0:  # a reference to itself leads nowhere, and keeps the names in step
+            ends[number] = sources[number]
+    return sources, ends

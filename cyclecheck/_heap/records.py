@@ -1,0 +1,155 @@
+"""The names in a Reading: its classes, code, namespaces and keys.
+
+A record is a series of fields in UTF-8, each ended by the byte 0xFF, and then the byte 0xFE.
+Numbers are hexadecimal. A record is known by its offset, and is decoded when it is first needed.
+"""
+
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from types import CodeType
+from typing import Any, NamedTuple
+
+from cyclecheck._heap.format import DamagedReading, Role
+from cyclecheck._model.names import dotted, shown_class, shown_module
+from cyclecheck._model.shapes import package
+
+NO_RECORD = 0xFFFFFFFF
+
+#: The bits of a class's flags.
+HAS_GC, TAKES_WEAK_REFERENCES, HAS_C_CONSTRUCTOR = 1, 2, 4
+
+_ROLES = tuple(Role)
+
+
+def _text(field: bytearray) -> str:
+    try:
+        return field.decode(errors="surrogatepass")
+    except UnicodeDecodeError:  # a name in C need not be UTF-8
+        return field.decode(errors="replace")
+
+
+class Field(NamedTuple):
+    name: str
+    is_attribute: bool  # Python code sets it, and it is no part of a type written in C
+
+
+class Class:
+    def __init__(self, records: "Records", offset: int) -> None:
+        # The records hold this class, so a plain reference back would leave a cycle.
+        self._records, self._offset = weakref.proxy(records), offset
+        address, handle, role, flags, header, name, module, *_ = records.fields(offset, 8)
+        self.address = int(address, 16)
+        self.role = _ROLES[int(role, 16)]
+        self.flags = int(flags, 16)
+        self.header = int(header, 16)  # the bytes in front of an instance
+        self.name = shown_class(_text(name))
+        self.whole_module = _text(module)  # it may be a path, so it is never shown
+        self.module = shown_module(self.whole_module)
+        self.dotted = dotted(self.module, self.name)
+        #: The class itself, in the process that it lives in. Only a `Program` looks into it.
+        self.handle: weakref.ref[type] | None = records.handle(handle)
+
+    @cached_property
+    def ancestors(self) -> tuple["Class", ...]:
+        """Its bases, in the order in which methods are looked up."""
+        offsets = self._records.fields(self._offset, 8)[7].split()
+        return tuple(self._records.cls(int(offset, 16)) for offset in offsets)
+
+    @property
+    def mro(self) -> tuple["Class", ...]:
+        return (self, *self.ancestors)
+
+    @cached_property
+    def bases(self) -> tuple[str, ...]:
+        """The dotted names of the class and of all its bases."""
+        return tuple(each.dotted for each in self.mro)
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        fields = self._records.fields(self._offset, 8)[8:]
+        return tuple(Field(_text(field[1:]), field.startswith(b"a")) for field in fields)
+
+
+class Code(NamedTuple):
+    qualname: str
+    file: str
+    line: int
+    is_function: bool
+    variables: tuple[str, ...]
+    closure: tuple[str, ...]
+    handle: CodeType | None  # in the process that it lives in
+
+
+class Namespace(NamedTuple):
+    """The globals of some code."""
+
+    whole_module: str  # it may be a path, so it is never shown
+    module: str
+    first_keys: tuple[str, ...] | None  # None if it is that of a loaded module
+
+    @property
+    def is_ours(self) -> bool:
+        return package(self.module) == "cyclecheck"
+
+
+class Text(NamedTuple):
+    """A key or a name. It may be the program's data: `_source/literals.py` says what to show."""
+
+    text: str
+    is_interned: bool
+
+
+NO_NAMESPACE = Namespace("", "", None)
+
+
+class Records:
+    def __init__(self, data: bytearray, handles: Sequence[Any]) -> None:
+        self._data, self._handles = data, handles
+        self._classes: dict[int, Class] = {}
+        self._code: dict[int, Code] = {}
+        self._namespaces = {NO_RECORD: NO_NAMESPACE}
+
+    def fields(self, offset: int, least: int) -> list[bytearray]:
+        fields = self._data[offset : self._data.find(0xFE, offset)].split(b"\xff")[:-1]
+        if offset < 0 or len(fields) < least:
+            raise DamagedReading("a record is missing")
+        return fields
+
+    def handle(self, number: bytearray) -> Any:
+        return self._handles[int(number, 16)] if self._handles else None
+
+    def cls(self, offset: int) -> Class:
+        if offset not in self._classes:
+            try:
+                self._classes[offset] = Class(self, offset)
+            except (ValueError, IndexError):
+                raise DamagedReading("a class has no proper record") from None
+        return self._classes[offset]
+
+    def code(self, offset: int) -> Code:
+        if offset not in self._code:
+            handle, is_function, line, free, *texts = self.fields(offset, 6)
+            qualname, file, *variables = map(_text, texts)
+            closure = variables[len(variables) - int(free, 16) :]
+            self._code[offset] = Code(
+                qualname,
+                file,
+                int(line, 16),
+                is_function == b"1",
+                tuple(variables),
+                tuple(closure),
+                self.handle(handle),
+            )
+        return self._code[offset]
+
+    def namespace(self, offset: int) -> Namespace:
+        if offset not in self._namespaces:
+            is_loaded, name, *keys = self.fields(offset, 2)
+            first_keys = None if is_loaded == b"1" else tuple(map(_text, keys))
+            self._namespaces[offset] = Namespace(_text(name), shown_module(_text(name)), first_keys)
+        return self._namespaces[offset]
+
+    def text(self, offset: int) -> Text:
+        is_interned, text, *_ = self.fields(offset, 2)
+        return Text(_text(text), is_interned == b"1")

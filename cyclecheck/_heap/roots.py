@@ -1,0 +1,239 @@
+"""The roots of a Reading, and the trees of paths from them."""
+
+from array import array
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cyclecheck._heap import notes as phase
+from cyclecheck._heap.components import cyclic_components
+from cyclecheck._heap.format import Label, Role, State
+from cyclecheck._heap.graph import Ints, view
+from cyclecheck._heap.loops import loops
+from cyclecheck._heap.notes import NOISY, ListedRoot, Title
+from cyclecheck._heap.paths import Tree
+from cyclecheck._heap.places import Places, places_of
+from cyclecheck._heap.reading import Kind, Reading
+from cyclecheck._model.shapes import package
+
+
+@dataclass(slots=True)
+class Root:
+    phase: int
+    key: int  # the same in every reading
+    owner: int | Title | None = None  # the node, or the title, by which a path from here starts
+    has_variables: bool = False  # it is a frame, or a dictionary of its owner's variables
+    is_last_resort: bool = False  # a variable is the answer only if nothing else holds an object
+    is_copy: bool = False  # it is a dictionary of our making
+    other_thread: int = 0  # the thread of a frame, if that is not the one that read
+
+
+class Heap:
+    """A Reading of the whole heap, with its roots."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.roots: dict[int, Root] = {}  # by node, in the order in which they are planted
+        self.hidden: list[int] = []  # the tracked nodes with a reference that nothing explains
+        self.concealed = set(reading.supplied)
+        self.suspects = [node for node in reading.nodes_at(reading.notes.suspects) if node >= 0]
+        self.barriers = bytes(map(self._barrier, reading.kind_table))
+        self._ours: list[int] = []
+        self._add_listed()
+        self._add_frames()
+        self._sort_unexplained()
+
+    def _barrier(self, kind: Kind) -> int:
+        """Return the first phase that may enter the nodes of a kind."""
+        home = package(kind.cls.module)
+        if kind.namespace.is_ours or (home == "cyclecheck" and not self.reading.is_leftover(kind)):
+            return phase.OURS
+        return phase.NOISE if home in NOISY and home not in ("sys", "builtins") else 0
+
+    def is_ours(self, node: int) -> bool:
+        is_barred = self.barriers[self.reading.kinds[node]] == phase.OURS
+        return is_barred or self.reading.namespace(node).is_ours
+
+    def _add_listed(self) -> None:
+        reading, listed = self.reading, self.reading.notes.roots
+        nodes = reading.nodes_at([each.address for each in listed])
+        owners = reading.nodes_at([e.owner if isinstance(e.owner, int) else 0 for e in listed])
+        for each, node, owner_node in zip(listed, nodes, owners, strict=True):
+            owner = owner_node if isinstance(each.owner, int) else each.owner
+            if node >= 0 and owner != -1 and node not in self.roots:
+                self.roots[node] = Root(
+                    each.phase,
+                    each.key,
+                    owner,
+                    owner is not None,
+                    each.is_last_resort,
+                    each.is_copy,
+                )
+                if each.replaces:
+                    self._drop_replaced(each, node)
+
+    def _drop_replaced(self, listed: ListedRoot, copy: int) -> None:
+        """Some variables of a script or a frame are of a later phase, and only their copy counts."""
+        reading = self.reading
+        targets: Any = reading.targets
+        keys = {key for key, _ in reading.entries(copy)}
+        names = {text.text for text in map(reading.text, keys) if text}
+        (original,) = reading.nodes_at([listed.replaces])
+        for frame in reading.running_frames:
+            code = reading.code(frame)
+            if code and original in reading.labelled(frame, Label.FRAME_OBJECT):
+                for edge in reading.edges(frame):
+                    number = reading.labels[edge] - Label.VARIABLE
+                    if number >= 0 and code.variables[number] in names:
+                        targets[edge] = frame
+        for edge in reading.edges(original)[1:] if original >= 0 else ():
+            if reading.labels[edge] == Label.VALUE and targets[edge - 1] in keys:
+                targets[edge] = original
+
+    def _add_frames(self) -> None:
+        reading, here = self.reading, self.reading.notes.thread
+        # An outer function owns what it passes to an inner one, so it goes first.
+        frames = sorted(list(reading.running_frames.items())[::-1], key=lambda pair: pair[1] != here)
+        for node, thread in frames:
+            kind = reading.kind(node)
+            noisy = package(kind.namespace.module) in NOISY
+            when = phase.OURS if kind.namespace.is_ours else phase.NOISE if noisy else phase.STACKS
+            elsewhere = 0 if thread == here else thread
+            self.roots[node] = Root(
+                when, kind.identity, node, True, thread == here, False, elsewhere
+            )
+        # Paths stop at a check's wrapper of a coroutine, so what it awaits is a root.
+        for node in reading.nodes_where(
+            lambda k: k.namespace.is_ours and k.cls.name == "coroutine"
+        ):
+            awaited = reading.attribute(node, "cr_await")
+            if awaited is not None and not self.is_ours(awaited):
+                self.roots.setdefault(awaited, Root(phase.STACKS, reading.kind(awaited).identity))
+
+    def _sort_unexplained(self) -> None:
+        """Tell the interpreter's own holders from the references that nobody owns up to."""
+        reading, notes = self.reading, self.reading.notes
+        marks = dict(
+            zip(reading.nodes_at(notes.fork_marks), notes.fork_marks.values(), strict=True)
+        )
+        (context,) = reading.nodes_at([notes.context])
+        table = list(reading.successors(context))[-1:] if context >= 0 else None
+        # A container in one of our variables is unexplained while our code passes it on.
+        our_frames = (
+            node for node in reading.running_frames if self.roots[node].phase == phase.OURS
+        )
+        our_variables = {node for frame in our_frames for node in reading.successors(frame)}
+        for node in view(loops.unexplained(reading.outside, reading.states)):
+            if node in self.concealed or node in self.roots:
+                continue
+            cls = reading.cls(node)
+            is_passed_on = node in our_variables and Role.DICT <= cls.role <= Role.TUPLE
+            if cls.dotted == "list" and (ours := marks.keys() & reading.successors(node)):
+                self._adopt(node, f"os.register_at_fork({marks[ours.pop()]}=...)", "os")
+            elif cls.dotted == "_contextvars.Context":
+                is_current = list(reading.successors(node))[-1:] == table
+                key = hash(("context", is_current))
+                self.roots[node] = Root(phase.INTERPRETER, key, is_last_resort=is_current)
+            elif cls.role is Role.METHOD and _qualname(reading, node) == "Thread._bootstrap":
+                self._adopt(node, "a running thread", "threading")
+            elif is_passed_on or self.is_ours(node) or _is_table_of_subclasses(reading, node):
+                self._ours.append(node)
+            else:
+                self.hidden.append(node)
+
+    def _adopt(self, node: int, name: str, module: str) -> None:
+        self.roots[node] = Root(phase.INTERPRETER, hash(name), Title(name, module=module))
+
+    def tree(self, watched: Iterable[int] = (), without: Collection[tuple[int, int]] = ()) -> Tree:
+        """Search from all roots up to the hidden ones."""
+        tree, stacks = Tree(self.reading, self.barriers, without), self.reading.running_frames
+        by_phase: dict[int, list[int]] = {}
+        for node, root in self.roots.items():
+            by_phase.setdefault(root.phase, []).append(node)
+        # A suspended greenlet's frames stay open, so that they count with what holds the greenlet.
+        tree.close(
+            n for n, root in self.roots.items() if root.owner is not None and stacks.get(n, 1)
+        )
+        tree.watch(closed := set(watched))
+        by_phase[phase.HIDDEN] = self.hidden
+        for number in range(phase.PROGRAM, phase.HIDDEN + 1):
+            tree.plant([n for n in by_phase.get(number, ()) if n not in closed], number)
+        return tree
+
+    def unseen_loops(self, tree: Tree) -> list[int]:
+        """Return a node of each cycle that a tree has not reached and that no collection frees."""
+        reading = self.reading
+        nodes = [end for end in self.concealed if not tree.reached(end)]
+        index = {node: number for number, node in enumerate(nodes)}
+        successors = []
+        for node in nodes:
+            ends = [end for end in reading.successors(node) if not tree.phases[end]]
+            for end in ends:
+                if index.setdefault(end, len(nodes)) == len(nodes):
+                    nodes.append(end)
+            successors.append([index[end] for end in ends])
+        starts = []
+        for component in cyclic_components(successors):
+            members = {nodes[number] for number in component}
+            ends = [
+                reading.targets[edge]
+                for node in members
+                for edge in reading.edges_to(node, members)
+                if reading.labels[edge] == Label.SUPPLIED
+            ]
+            if ends:
+                starts.append(min(ends, key=lambda end: (reading.cls(end).dotted, end)))
+        return starts
+
+    @cached_property
+    def whole_tree(self) -> Tree:
+        """The search from every root, with ours last."""
+        tree = self.tree()
+        for start in self.unseen_loops(tree):
+            tree.plant([start], phase.UNSEEN_LOOP)
+        ours = [node for node, root in self.roots.items() if root.phase == phase.OURS]
+        tree.plant([*ours, *self._ours, *tree.barred()], phase.OURS)
+        return tree
+
+    @property
+    def has_garbage(self) -> bool:
+        """Whether no root reaches an object that a collection would look at."""
+        phases, node = self.whole_tree.phases, -1
+        while (node := phases.find(0, node + 1)) >= 0:
+            if self.reading.states[node] == State.TRACKED:
+                return True
+        return False
+
+    def places(self, tree: Tree, sizes: Ints | None = None) -> Places:
+        """Return the places of the nodes that are not ours. `sizes` may weigh them otherwise."""
+        keys, anonymous, length = array("q"), set(), tree.size
+        for node in tree.roots:
+            if tree.phases[node] >= phase.OURS:
+                length = tree.order.index(node)
+                break
+            keys.append(
+                self.roots[node].key if node in self.roots else self._key_by_kind(tree, node)
+            )
+            if node not in self.roots:
+                anonymous.add(keys[-1])
+        return places_of(self.reading, tree, length, keys, frozenset(anonymous), sizes)
+
+    def _key_by_kind(self, tree: Tree, node: int) -> int:
+        """Hidden roots have no names, so those of one kind, and of one function, are one place."""
+        kind = self.reading.kind(node)
+        method = _qualname(self.reading, node) if kind.cls.role is Role.METHOD else ""
+        return hash((kind.identity, tree.phases[node], method))
+
+
+def _qualname(reading: Reading, node: int) -> str:
+    code = reading.code(node)
+    return "" if code is None else code.qualname
+
+
+def _is_table_of_subclasses(reading: Reading, node: int) -> bool:
+    """The interpreter keeps one for each class, from addresses to weak references."""
+    if not reading.is_exactly(node, "dict") or reading.degree(node) < 2:
+        return False
+    key, value = reading.successors(node)[:2]
+    return reading.is_exactly(key, "int") and reading.is_weak_reference_to_class(value)

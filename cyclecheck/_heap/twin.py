@@ -1,0 +1,310 @@
+"""The loops over millions of integers in plain Python: the specification of those in c/.
+
+An argument is a view of a column, and a result is the bytes of one. Addresses, sizes and keys are
+64 bits wide, and other numbers 32.
+"""
+
+from array import array
+from collections.abc import MutableSequence, Sequence
+from typing import Any
+
+from cyclecheck._heap.format import NOT_COUNTED, Label
+
+Ints = Sequence[int]
+
+#: How the unnamed references of an object are told apart: by their order, not at all, or by the
+#: keys of a dictionary. A namespace is a module or a class, whose dictionary has names for keys.
+BY_POSITION, ALIKE, BY_KEY, NAMESPACE = range(4)
+LAYOUT = 3  # the mask for those
+#: Added to the layout of a class of somebody's own, as against a general-purpose container.
+RECORD = 4
+
+#: An object with more slots than this is a collection of like things, not a record.
+WIDEST = 64
+
+#: The phase of a node that a search does not enter, though it notes each reference to it.
+WATCHED = 255
+
+_LONGEST_LINK = 8  # references from one link of a chain to the next
+_DEEPEST_NESTING = 3  # containers of one class within each other that are not yet a tree
+
+
+def checksum(data: Any, start: int, /) -> int:
+    view, whole = memoryview(data), len(data) // 8 * 8
+    return (start + sum(view[:whole].cast("Q")) + sum(view[whole:])) % 2**64
+
+
+def make_index(keys: Ints, /) -> Any:
+    """Return what `look_up` needs to find positions in `keys`."""
+    return {key: position for position, key in enumerate(keys)}
+
+
+def look_up(index: Any, known: Ints, keys: Ints, /) -> bytearray:
+    """Return the position of each of `keys` in `known`, whose keys are distinct, or -1."""
+    return bytearray(array("i", (index.get(key, -1) for key in keys)))
+
+
+def link_references(
+    index: Any,
+    addresses: Ints,
+    kinds: Any,
+    counts: Any,
+    degrees: Any,
+    targets: Any,
+    labels: Any,
+    kind_count: int,
+    uncounted: int,
+    /,
+) -> int:
+    """Turn addresses into nodes, in place. Return the number of references, or -1 for bad columns.
+
+    A reference to an object that is not in the reading is dropped. `degrees`, which starts with a
+    further 0, becomes the start of each node's references. Each count, unless it is `uncounted`,
+    loses the references that it includes.
+    """
+    kinds, counts, starts = (memoryview(each).cast("i") for each in (kinds, counts, degrees))
+    wide, narrow = memoryview(targets).cast("q"), memoryview(targets).cast("i")
+    labels = memoryview(labels).cast("H")
+    if not (
+        len(addresses) == len(kinds) == len(counts) == len(starts) - 1
+        and all(0 <= kind < kind_count for kind in kinds)
+        and min(starts) >= 0
+        and sum(starts) == len(wide) == len(labels)
+    ):
+        return -1
+    end = kept = 0
+    for node in range(len(addresses)):
+        begin, end = end, end + starts[node + 1]
+        for edge in range(begin, end):
+            if (target := index.get(wide[edge])) is None:
+                continue
+            is_counted = not labels[edge] & NOT_COUNTED and counts[target] != uncounted
+            if is_counted and counts[target] > -(2**31):
+                counts[target] -= 1
+            narrow[kept], labels[kept] = target, labels[edge] & ~NOT_COUNTED
+            kept += 1
+        starts[node + 1] = kept
+    return kept
+
+
+def insert_references(starts: Any, targets: Any, labels: Any, sources: Ints, ends: Ints, /) -> None:
+    """Add supplied references after their sources' own. The sources ascend, and there is room."""
+    left = len(sources)
+    for node in reversed(range(len(starts) - 1)):
+        begin, end = starts[node], starts[node + 1]
+        starts[node + 1] += left
+        while left and sources[left - 1] == node:
+            left -= 1
+            targets[end + left], labels[end + left] = ends[left], Label.SUPPLIED
+        targets[begin + left : end + left] = targets[begin:end]
+        labels[begin + left : end + left] = labels[begin:end]
+
+
+def _mix(left: int, right: int) -> int:
+    left %= 2**64
+    mixed = ((left >> 29 | left << 35) ^ right) * 0x9E3779B97F4A7C15
+    return (mixed + 2**63) % 2**64 - 2**63
+
+
+def stamps(
+    starts: Ints,
+    targets: Ints,
+    labels: Ints,
+    kinds: Ints,
+    addresses: Ints,
+    sizes: Ints,
+    identities: Ints,
+    /,
+) -> bytearray:
+    """Return for each node a hash of its class, its size and its own references."""
+    found = array("i")
+    for node, kind in enumerate(kinds):
+        stamp = _mix(identities[kind], sizes[node])
+        for edge in range(starts[node], starts[node + 1]):
+            if labels[edge] != Label.SUPPLIED:
+                stamp = _mix(stamp, addresses[targets[edge]])
+        found.append(stamp % 2**64 >> 33)
+    return bytearray(found)
+
+
+def unexplained(outside: Ints, states: Ints, /) -> bytearray:
+    """Return the tracked and the frozen nodes that have references from outside the graph."""
+    return bytearray(array("i", (n for n, state in enumerate(states) if state and outside[n] > 0)))
+
+
+def spread(
+    starts: Ints,
+    targets: Ints,
+    kinds: Ints,
+    barriers: Ints,
+    parents: MutableSequence[int],
+    phases: MutableSequence[int],
+    order: MutableSequence[int],
+    begin: int,
+    end: int,
+    phase: int,
+    /,
+) -> tuple[int, bytearray]:
+    """Go on with a breadth-first search whose queue is `order[begin:end]`.
+
+    A node whose phase is 0 gets `phase` and a parent, and joins the queue, unless the barrier of
+    its class is above `phase`. Return the new end, and the (source, target) pairs that were barred
+    or that lead to a watched node.
+    """
+    stopped = array("i")
+    while begin < end:
+        node, begin = order[begin], begin + 1
+        for target in targets[starts[node] : starts[node + 1]]:
+            if 0 < phases[target] < WATCHED:
+                continue
+            if phases[target] or barriers[kinds[target]] > phase:
+                stopped.extend((node, target))
+                continue
+            phases[target], parents[target], order[end] = phase, node, target
+            end += 1
+    return end, bytearray(stopped)
+
+
+def slot(
+    starts: Ints, targets: Ints, labels: Ints, addresses: Ints, layout: int, node: int, edge: int
+) -> int:
+    """Return what tells a reference from the others of its source, or 0 in a collection.
+
+    A dictionary's layout is NAMESPACE if its keys are names however many they are.
+    """
+    position, degree = edge - starts[node], starts[node + 1] - starts[node]
+    if labels[edge] == Label.VALUE:
+        is_named = degree <= 2 * WIDEST or layout == NAMESPACE
+        return addresses[targets[edge - 1]] if is_named and position else 0
+    if labels[edge] not in (Label.INTERNAL, Label.ITEM, Label.SUPPLIED):
+        return -labels[edge]
+    return position + 1 if layout in (BY_POSITION, NAMESPACE) and degree <= WIDEST else 0
+
+
+def places(
+    starts: Ints,
+    targets: Ints,
+    labels: Ints,
+    kinds: Ints,
+    addresses: Ints,
+    sizes: Ints,
+    identities: Ints,
+    layouts: Ints,
+    parents: Ints,
+    order: Ints,
+    root_keys: Ints,
+    /,
+) -> list[bytearray]:
+    """Sort the nodes of a tree into places: those of one kind, in one slot of one place.
+
+    A root is its own parent, and takes the next of `root_keys`. A record that lies just beneath
+    another of its class is a *link*, and joins that one's place. So does a container that lies
+    beneath three of its class, with only containers in between.
+
+    Return the columns of `Places`.
+    """
+    of_node = array("i", [-1]) * len(kinds)
+    keys, above, firsts, links = array("q"), array("i"), array("i"), array("i")
+    index: dict[int, int] = {}
+
+    def chain_above(place: int, kind: int) -> int | None:
+        is_record, alike = layouts[kind] & RECORD, []
+        for _ in range(_LONGEST_LINK * (1 if is_record else _DEEPEST_NESTING)):
+            other = kinds[firsts[place]]
+            if above[place] < 0 or (not is_record and layouts[other] & RECORD):
+                break
+            if identities[other] == identities[kind]:
+                alike.append(place)
+                if is_record or len(alike) == _DEEPEST_NESTING:
+                    return alike[0]
+            place = above[place]
+        return None
+
+    def put(node: int, key: int, parent: int) -> None:
+        chain = None if key in index or parent < 0 else chain_above(parent, kinds[node])
+        if chain is not None:
+            of_node[node] = chain
+            links[chain] += 1
+            return
+        of_node[node] = index.setdefault(key, len(keys))
+        if of_node[node] == len(keys):
+            keys.append(key)
+            above.append(parent)
+            firsts.append(node)
+            links.append(0)
+
+    roots = iter(root_keys)
+    for node in order:
+        if parents[node] == node:
+            put(node, next(roots), -1)
+        has_names = parents[node] == node or layouts[kinds[parents[node]]] & LAYOUT == NAMESPACE
+        for edge in range(starts[node], starts[node + 1]):
+            target = targets[edge]
+            if parents[target] == node and of_node[target] < 0:
+                is_named = has_names and labels[edge] == Label.VALUE
+                layout = NAMESPACE if is_named else layouts[kinds[node]] & LAYOUT
+                step = slot(starts, targets, labels, addresses, layout, node, edge)
+                key = _mix(_mix(keys[of_node[node]], step), identities[kinds[target]])
+                put(target, key, of_node[node])
+
+    counts, references, own = (array(code, [0]) * len(keys) for code in "iiq")
+    by_kind = array("i", [0]) * len(layouts)
+    for node, place in enumerate(of_node):
+        if place >= 0:
+            counts[place] += 1
+            references[place] += starts[node + 1] - starts[node]
+            own[place] += sizes[node]
+            by_kind[kinds[node]] += 1
+    held, objects = own[:], counts[:]
+    for place in reversed(range(len(keys))):
+        if above[place] >= 0:
+            held[above[place]] += held[place]
+            objects[above[place]] += objects[place]
+    columns = [of_node, keys, above, firsts, links, counts, references, own, held, objects, by_kind]
+    return list(map(bytearray, columns))
+
+
+def differing(values: Ints, earlier: Ints, positions: Ints, /) -> bytearray:
+    """Return the indices of the values that have no match in `earlier`, or differ from it."""
+    found = (n for n, at in enumerate(positions) if at < 0 or values[n] != earlier[at])
+    return bytearray(array("i", found))
+
+
+def dominators(starts: Ints, targets: Ints, sizes: Ints, roots: Ints, /) -> bytearray:
+    """Return the bytes that each node dominates, its own included.
+
+    A dominator is a node that every way from `roots` passes through. This is the plain iteration of
+    Cooper, Harvey and Kennedy.
+    """
+    top = len(sizes)  # stands above the roots
+    sources: dict[int, list[int]] = {top: []}
+    finished: list[int] = []
+    stack = [(top, iter(roots))]
+    while stack:
+        node, edges = stack[-1]
+        if (target := next(edges, None)) is None:
+            finished.append(stack.pop()[0])
+            continue
+        if target not in sources:
+            stack.append((target, iter(targets[starts[target] : starts[target + 1]])))
+        sources.setdefault(target, []).append(node)
+    rank = {node: number for number, node in enumerate(finished)}
+    above, changed = {top: top}, True
+    while changed:
+        changed = False
+        for node in finished[-2::-1]:
+            common, *others = (source for source in sources[node] if source in above)
+            for other in others:
+                while common != other and common != top:
+                    if rank[common] < rank[other]:
+                        common = above[common]
+                    else:
+                        other = above[other]
+            changed |= above.get(node) != common
+            above[node] = common
+    held = array("q", [0]) * top
+    for node in finished[:-1]:
+        held[node] += sizes[node]
+        if above[node] != top:
+            held[above[node]] += held[node]
+    return bytearray(held)

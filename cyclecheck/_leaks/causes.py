@@ -1,0 +1,108 @@
+"""From the places that grow to their causes: one cause often makes several places grow."""
+
+from collections import Counter
+from collections.abc import Container, Mapping
+from itertools import zip_longest
+
+from cyclecheck._leaks.growers import Grower
+from cyclecheck._model.survivors import Hidden, Survivors, Unended
+from cyclecheck._resources.counts import Key
+
+AT_EXIT = "atexit, which has more callbacks with each reading"
+_MAX_HIDERS = 3
+
+
+def share_gains(growers: Mapping[int, Grower]) -> None:
+    """Divide what several holders gained together equally among them.
+
+    Until now it counts with the holder to which the path is shortest.
+    """
+    sharers = Counter(key for grower in growers.values() for key in grower.shares)
+    wholes = {
+        key: (g.survivors.gain.series, g.survivors.gain.types.copy()) for key, g in growers.items()
+    }
+    for grower in growers.values():
+        for key, fraction in grower.shares.items():
+            if key not in growers:
+                continue
+            sharer, owner, (series, types) = grower.survivors, growers[key].survivors, wholes[key]
+            part = [round(value * fraction / (sharers[key] + 1)) for value in series]
+            _add_series(sharer, part)
+            _add_series(owner, [-value for value in part])
+            owner.others_part += part[-1]
+            sharer.others_part += part[-1] * sharers[key]
+            shared = +Counter({name: round(count * fraction) for name, count in types.items()})
+            sharer.gain.types.update(shared)
+            sharer.objects += shared.total()
+
+
+def _add_series(survivors: Survivors, series: list[int] | tuple[int, ...]) -> None:
+    survivors.gain.series = tuple(map(sum, zip_longest(survivors.gain.series, series, fillvalue=0)))
+    survivors.bytes = max(survivors.bytes + (series[-1] if series else 0), 0)
+
+
+def _absorb(whole: Survivors, part: Survivors) -> None:
+    _add_series(whole, part.gain.series)
+    whole.objects += part.objects
+    whole.gain.types.update(part.gain.types)
+    whole.gain.place = whole.gain.place or part.gain.place
+
+
+def by_cause(
+    growers: list[Grower],
+    resources: Mapping[Key, Unended],
+    extensions: Container[str],
+    more_at_exit: bool,
+) -> list[Survivors]:
+    """Return the visible holders, the resources, and then the hidden holders.
+
+    Args:
+        extensions: The names of the classes that are written in C, and may hide references.
+        more_at_exit: The callbacks of `atexit`, which holds them unseen, have grown.
+    """
+    growers = [each for each in growers if not _counts_with_resource(each, resources)]
+    leaders = [each for each in growers if not each.follows_others] or (
+        [] if resources else growers
+    )
+    visible = [each.survivors for each in leaders if not isinstance(each.survivors, Hidden)]
+    visible += resources.values()
+    hidden = _join_hidden(leaders, beside_visible=bool(visible))
+    hiders = sorted({name for each in visible for name in each.gain.types if name in extensions})
+    for each in hidden:
+        each.hiders = each.hiders or tuple(hiders[:_MAX_HIDERS])
+        if more_at_exit and not each.closed:
+            each.likely_holder = AT_EXIT
+    return [*visible, *hidden]
+
+
+def _counts_with_resource(grower: Grower, resources: Mapping[Key, Unended]) -> bool:
+    """Add a holder to the resource to which it belongs, and say whether there is one.
+
+    A thread or a task that never ends makes several holders grow: the interpreter's table of
+    threads, the event loop's timers, its own frames. Cutting those would be wrong.
+    """
+    owner, part = grower.part_of, grower.survivors
+    if owner not in resources and isinstance(part, Hidden) and not part.route.start.module:
+        # What a waiting thread has on its stack, such as a bound method, shows no referrer.
+        owner = next((key for key in resources if key[0] == "threads"), None)
+    if owner is None or owner not in resources:
+        return False
+    _absorb(resources[owner], part)
+    return True
+
+
+def _join_hidden(growers: list[Grower], beside_visible: bool) -> list[Hidden]:
+    """Hidden holders that lead to the same objects are one, and the clearest of them is shown.
+
+    One that says nothing of whose it is goes with any other, or is a part of what a visible holder
+    gains.
+    """
+    hidden = [(g, g.survivors) for g in growers if isinstance(g.survivors, Hidden)]
+    found: list[tuple[Grower, Hidden]] = []
+    for grower, survivors in sorted(hidden, key=lambda pair: (pair[0].is_bare, not pair[1].closed)):
+        related = (each for other, each in found if grower.is_bare or other.near & grower.near)
+        if first := next(related, None):
+            _absorb(first, survivors)
+        elif not (grower.is_bare and beside_visible):
+            found.append((grower, survivors))
+    return [survivors for _, survivors in found]

@@ -1,0 +1,108 @@
+"""The one rule for growth.
+
+Holders, resources, reference counts, the native heap and devices are all judged by it. The checks
+differ in its parameters. tests/leaks/test_rule.py has a case for each clause.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+#: The readings that a watch needs for a verdict.
+MIN_WATCH_READINGS = 4
+
+#: A spread for figures that rise by nearly the same amount each time.
+STEADY = 0.1
+
+_LATE = 0.6  # what follows this part of a run shows whether growth goes on
+
+
+@dataclass(frozen=True, slots=True)
+class GrowthRule:
+    """When a figure, read again and again, counts as growing. It always has to end higher.
+
+    Attributes:
+        misses: The intervals in which it may fail to rise. None is for readings that are taken at
+            any time, and not after like work: then it has to rise in a sixth of them.
+        min_rises: It has to rise this often, however few the intervals are.
+        spread: If given, the rises have to lie within this part of the smallest of them.
+        late_gain: If given, it has to keep what it gains, and still gain late in the run: a
+            twentieth of its total, or this much. That rules out a start-up, a cache that is full,
+            a buffer that is emptied now and then, and one jump.
+        min_late_gain: Less than this is no late gain, however small the total is.
+    """
+
+    misses: int | None = 0
+    min_rises: int = 1
+    spread: float | None = None
+    late_gain: int | None = None
+    min_late_gain: int = 1
+
+    def needed(self, intervals: int) -> int:
+        """Return the number of intervals in which a figure has to rise."""
+        share = intervals // 6 if self.misses is None else intervals - self.misses
+        return max(share, self.min_rises)
+
+    def holds(self, steps: Sequence[int], times: Sequence[float] = ()) -> bool:
+        """Judge the change in each interval. `times` has the moment of each reading."""
+        rises, needed = sorted(step for step in steps if step > 0), self.needed(len(steps))
+        if len(rises) < needed or sum(steps) <= 0:
+            return False
+        if self.spread is not None and not are_alike(rises, needed, self.spread):
+            return False
+        return self.late_gain is None or self._goes_on(totals(steps), times, self.late_gain)
+
+    def may_yet_hold(self, steps: Sequence[int]) -> bool:
+        """Say whether further intervals could still make it hold."""
+        rises = sorted(step for step in steps if step > 0)
+        needed = 0 if self.misses is None else len(steps) - self.misses
+        if len(rises) < needed:
+            return False
+        return needed < 1 or self.spread is None or are_alike(rises, needed, self.spread)
+
+    def _goes_on(self, values: Sequence[int], times: Sequence[float], enough: int) -> bool:
+        highs = list(accumulate(values, max))
+        records = [step for step in steps_of(highs) if step > 0]
+        deepest_fall = max(high - value for high, value in zip(highs, values, strict=True))
+        if len(records) < self.min_rises or 2 * deepest_fall > values[-1]:
+            return False
+        least = max(min(enough, values[-1] // 20), 1)
+        is_one_jump = sum(records) - max(records) < least
+        return not is_one_jump and gain_of_late(times, values) >= max(least, self.min_late_gain)
+
+
+def watching(late_gain: int, min_late_gain: int = 1) -> GrowthRule:
+    """Return the rule for readings of a running program."""
+    return GrowthRule(None, MIN_WATCH_READINGS - 1, None, late_gain, min_late_gain)
+
+
+def are_alike(rises: Sequence[int], needed: int, spread: float) -> bool:
+    """Say whether `needed` of the sorted `rises` are close to one another."""
+    pairs = zip(rises, rises[needed - 1 :], strict=False)
+    return any(high - low <= spread * low for low, high in pairs)
+
+
+def steps_of(values: Sequence[int]) -> list[int]:
+    return [after - before for before, after in pairwise(values)]
+
+
+def totals(steps: Sequence[int]) -> tuple[int, ...]:
+    """Return the gain at each reading, the first included."""
+    return tuple(accumulate(steps, initial=0))
+
+
+def _late(times: Sequence[float]) -> int:
+    """Return the reading with which the late part of a run starts."""
+    start = times[0] + _LATE * (times[-1] - times[0])
+    return min(next(n for n, time in enumerate(times) if time >= start), len(times) - 2)
+
+
+def gain_of_late(times: Sequence[float], values: Sequence[int]) -> int:
+    """Return how far the last value is above all that came before the late part."""
+    return values[-1] - max(values[: _late(times) + 1])
+
+
+def late_rate(times: Sequence[float], values: Sequence[int]) -> float:
+    """Return the late growth for each unit of time."""
+    start = _late(times)
+    return (values[-1] - values[start]) / max(times[-1] - times[start], 1e-9)

@@ -1,0 +1,74 @@
+"""The program's code, as far as the analysis needs it to find lines and to tell text from data."""
+
+import weakref
+from collections.abc import Iterable, Sequence
+from types import CodeType
+from typing import NamedTuple
+
+from cyclecheck._model.frameworks import Framework
+
+
+class Method(NamedTuple):
+    """A Python function behind one of a class's members."""
+
+    member: str
+    code: CodeType
+    module: str
+    is_cached: bool  # it computes the value of a cached_property
+
+
+class Program:
+    """A program of which nothing is known. The probe's subclass knows the one that is running.
+
+    It gives out names and code, which cannot change, and none of the program's objects.
+    """
+
+    def frameworks(self) -> Sequence[Framework]:
+        return ()
+
+    def modules(self) -> list[str]:
+        return []
+
+    def module_count(self) -> int:
+        return 0
+
+    def file_of(self, module: str) -> str:
+        return ""
+
+    def imports_of(self, module: str) -> tuple[str, ...]:
+        """Return the modules from which a module's globals come."""
+        return ()
+
+    def stamp_of(self, module: str) -> int:
+        """Return a number that changes when a module gains a global, or defines a function anew."""
+        return 0
+
+    def code_in(self, module: str) -> list[CodeType]:
+        """Return the code of a module's functions and methods, also behind their decorators."""
+        return []
+
+    def script(self) -> list[CodeType]:
+        """Return the top-level code of the script that the command line runs."""
+        return []
+
+    def running_code(self) -> list[CodeType]:
+        return []
+
+    def all_code(self) -> list[CodeType]:
+        """Return the code of every function. This costs as much as a collection."""
+        return []
+
+    def sources_without_files(self) -> Iterable[str]:
+        """Return the source of a notebook's cells and the like."""
+        return ()
+
+    def member_count(self, cls: "weakref.ref[type]") -> int:
+        return 0
+
+    def methods_of(self, cls: "weakref.ref[type]") -> list[Method]:
+        """Return those that the class itself defines."""
+        return []
+
+    def allocation_site(self, block: int) -> str:
+        """Return the line that allocated the memory at an address, or "" if it was not traced."""
+        return ""

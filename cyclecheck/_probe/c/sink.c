@@ -1,0 +1,141 @@
+/* Where a Reading goes: columns that fill a chunk at a time, and the writer's own small tables. */
+#include "writer.h"
+
+#include <errno.h>
+#ifdef _WIN32
+#include <io.h>
+#else
+#include <unistd.h>
+#endif
+
+static uint64_t checksum(const char *bytes, size_t length, uint64_t sum)
+{
+    size_t at = 0;
+    for (uint64_t word; at + 8 <= length; at += 8) {
+        memcpy(&word, bytes + at, 8);
+        sum += word;
+    }
+    for (; at < length; at++)
+        sum += (unsigned char)bytes[at];
+    return sum;
+}
+
+static void write_chunk(Writer *writer, Column *column, uint64_t number)
+{
+    column->header[0] = number | (uint64_t)column->used << 8 | (uint64_t)writer->chunks++ << 32;
+    column->header[1] = checksum(column->chunk, column->used, column->header[0]);
+    const char *bytes = (const char *)column + offsetof(Column, header);
+    for (size_t left = sizeof column->header + column->used; left && !writer->error;) {
+        Py_ssize_t written = write(writer->descriptor, bytes, (unsigned)left);
+        if (written < 0 && errno != EINTR)
+            fail(writer, errno);
+        bytes += written > 0 ? written : 0;
+        left -= written > 0 ? (size_t)written : 0;
+    }
+}
+
+static void extend_buffer(Writer *writer, Column *column)
+{
+    if (PyByteArray_Resize(column->buffer, column->flushed + (Py_ssize_t)column->used) < 0) {
+        PyErr_Clear();
+        fail(writer, ENOMEM);
+        return;
+    }
+    memcpy(PyByteArray_AS_STRING(column->buffer) + column->flushed, column->chunk, column->used);
+}
+
+void flush_column(Writer *writer, int number)
+{
+    Column *column = &writer->columns[number];
+    if (writer->objects > writer->most || writer->references > 4 * writer->most ||
+        writer->columns[RECORDS].flushed > INT32_MAX / 2)
+        fail(writer, TOO_LARGE);
+    if (column->used && !writer->error) {
+        if (column->buffer)
+            extend_buffer(writer, column);
+        else
+            write_chunk(writer, column, (uint64_t)number);
+    }
+    column->flushed += (int64_t)column->used;
+    column->used = 0;
+}
+
+void put_bytes(Writer *writer, int number, const char *bytes, size_t length)
+{
+    for (Column *column = &writer->columns[number]; length;) {
+        if (column->used == CHUNK)
+            flush_column(writer, number);
+        size_t part = Py_MIN(length, CHUNK - column->used);
+        memcpy(column->chunk + column->used, bytes, part);
+        column->used += part;
+        bytes += part;
+        length -= part;
+    }
+}
+
+void write_end(Writer *writer)
+{
+    for (int number = 0; number < COLUMN_COUNT; number++)
+        flush_column(writer, number);
+    if (writer->descriptor >= 0)
+        write_chunk(writer, &writer->columns[0], END_OF_READING);
+}
+
+void push(Writer *writer, Numbers *numbers, int64_t value)
+{
+    if (numbers_add(numbers, value) < 0) {
+        PyErr_Clear();
+        fail(writer, ENOMEM);
+    }
+}
+
+static struct Entry *entry_for(const Map *map, uint64_t key)
+{
+    size_t mask = map->capacity - 1, place = (size_t)(key * 0x9E3779B97F4A7C15u >> 32) & mask;
+    while (map->entries[place].key && map->entries[place].key != key)
+        place = (place + 1) & mask;
+    return &map->entries[place];
+}
+
+int64_t *map_slot(Writer *writer, Map *map, uint64_t key)
+{
+    if (2 * map->used >= map->capacity) {
+        Map larger = {NULL, map->used, map->capacity ? 2 * map->capacity : 32};
+        if (!(larger.entries = calloc(larger.capacity, sizeof *larger.entries))) {
+            fail(writer, ENOMEM);
+            return NULL;
+        }
+        for (size_t old = 0; old < map->capacity; old++)
+            if (map->entries[old].key)
+                *entry_for(&larger, map->entries[old].key) = map->entries[old];
+        free(map->entries);
+        *map = larger;
+    }
+    struct Entry *entry = entry_for(map, key);
+    map->used += !entry->key;
+    entry->key = key;
+    return &entry->value;
+}
+
+void map_free(Map *map, void (*free_value)(void *))
+{
+    for (size_t place = 0; free_value && place < map->capacity; place++)
+        if (map->entries[place].value)
+            free_value(OBJECT(map->entries[place].value));
+    free(map->entries);
+    *map = (Map){0};
+}
+
+uint64_t *marks_page(Writer *writer, Marks *marks, uint64_t key)
+{
+    static uint64_t after_failure[(1 << MARKS_PAGE_BITS) / 64];
+    int64_t *slot = map_slot(writer, &marks->pages, key);
+    if (slot && !*slot)
+        *slot = ADDRESS(calloc(1, sizeof after_failure));
+    if (!slot || !*slot) {
+        fail(writer, ENOMEM);
+        return after_failure;
+    }
+    marks->recent[key & 255].key = key;
+    return marks->recent[key & 255].bits = (uint64_t *)(uintptr_t)*slot;
+}

@@ -1,0 +1,151 @@
+"""Take a Reading.
+
+The walk over the heap is one call, during which nothing else runs. It hands back the few objects
+of which only Python can learn more, such as tensors. Those are held until their notes are written,
+and after that nothing is.
+"""
+
+import atexit
+import builtins
+import collections
+import gc
+import io
+import itertools
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from cyclecheck._heap import format as layout
+from cyclecheck._heap.loading import from_columns
+from cyclecheck._heap.notes import Notes
+from cyclecheck._heap.reading import Reading
+from cyclecheck._probe.interpreter import FREE_THREADED, has_other_threads
+from cyclecheck._probe.introspect import instance_dict, namespace
+from cyclecheck._probe.lazy import finish_our_imports
+from cyclecheck._probe.primitives import IS_NATIVE, TWIN_BESIDE_THREADS, primitives
+from cyclecheck._probe.resources.listing import ResourceListing
+from cyclecheck._probe.roots import CallerState, Roots
+from cyclecheck._probe.supplement import Supplement, supply_among
+
+# These classes' __sizeof__ runs no Python code. That of any other is called after the walk.
+_TRUSTED = tuple(
+    cls
+    for module in (builtins, types, collections, io, itertools)
+    for cls in vars(module).values()
+    if type(cls) is type and type(vars(cls).get("__sizeof__")) is types.MethodDescriptorType
+)
+# These getters only load a field. Others may compute, cache or call back into Python.
+_GETTERS = {
+    ("types", "MethodWrapperType"): ("__self__",),
+    ("types", "GeneratorType"): ("gi_yieldfrom",),
+    ("types", "CoroutineType"): ("cr_await",),
+    ("types", "AsyncGeneratorType"): ("ag_await",),
+    ("_asyncio", "Future"): ("_loop", "_result", "_exception"),
+    ("_asyncio", "Task"): ("_coro", "_fut_waiter"),
+    ("greenlet._greenlet", "greenlet"): ("gr_frame",),
+}
+
+
+class HeapTooLarge(MemoryError):
+    """The heap has more objects or references than a Reading can."""
+
+
+def unread(error: MemoryError) -> str:
+    """Say, to complete a doubt, why a heap was not read."""
+    if isinstance(error, HeapTooLarge):
+        return f"the heap has more than {layout.MOST_OBJECTS:,} objects, or four times as many references"
+    return "there was not enough memory to read the heap"
+
+
+def _loaded_class(module: str, name: str) -> Any:
+    cls = instance_dict(sys.modules.get(module)).get(name)
+    return cls if type(cls) is type else None
+
+
+def _writer(special: tuple[type | str, ...], descriptor: int = -1) -> "primitives.Writer":
+    members = (
+        namespace(cls).get(name)
+        for where, names in _GETTERS.items()
+        if (cls := _loaded_class(*where))
+        for name in names
+    )
+    getters = tuple(each for each in members if type(each) is types.GetSetDescriptorType)
+    trusted = (*_TRUSTED, *filter(None, [_loaded_class("_decimal", "Decimal")]))
+    return primitives.Writer(special, trusted, getters, layout.MOST_OBJECTS, descriptor)
+
+
+def _write(
+    descriptor: int,
+    caller: CallerState,
+    suspects: Sequence[object],
+    resources: ResourceListing | None,
+    describe_arrays: bool,
+) -> tuple[list[bytearray], Notes, list[Any]]:
+    finish_our_imports()
+    notes = Notes(suspects=list(map(id, suspects)), exit_callbacks=atexit._ncallbacks())
+    if not IS_NATIVE or FREE_THREADED:
+        notes.unread_frozen = gc.get_freeze_count()
+    if not IS_NATIVE and has_other_threads():
+        notes.doubts.append(TWIN_BESIDE_THREADS)
+    supplement = Supplement(notes, describe_arrays)
+    writer = _writer(
+        (*supplement.special(), *(resources.classes() if resources else ())), descriptor
+    )
+    roots = Roots(caller, notes)
+    try:
+        special = writer.heap()
+        del roots
+        if resources is not None:
+            notes.resources = resources.groups(special)
+        supplement.add(writer, special)
+        del special, supplement
+        columns, handles = writer.finish(b"" if descriptor < 0 else notes.to_bytes())
+    except OverflowError:
+        raise HeapTooLarge from None
+    return columns, notes, handles
+
+
+def probe_heap(
+    caller: CallerState | None = None,
+    suspects: Sequence[object] = (),
+    resources: ResourceListing | None = None,
+    describe_arrays: bool = True,
+) -> tuple[list[bytearray], Notes, list[Any]]:
+    """Return the arguments of `from_columns`, which no longer needs the heap to stand still."""
+    return _write(-1, caller or CallerState(), suspects, resources, describe_arrays)
+
+
+def read_heap(
+    caller: CallerState | None = None,
+    suspects: Sequence[object] = (),
+    resources: ResourceListing | None = None,
+    describe_arrays: bool = True,
+) -> Reading:
+    """Return a Reading of the whole heap. Raise MemoryError if that cannot be had.
+
+    Args:
+        suspects: Objects to note the addresses of. The list must be a variable of ours.
+        resources: The threads and the like to describe.
+        describe_arrays: Note the shape of each array too, where its size does not depend on that.
+    """
+    return from_columns(*probe_heap(caller, suspects, resources, describe_arrays))
+
+
+def write_heap(descriptor: int, resources: ResourceListing | None = None) -> None:
+    """Write a Reading of the whole heap to an open file, for `_heap.loading.load`."""
+    _write(descriptor, CallerState(), (), resources, True)
+
+
+def read_objects(
+    objects: list[Any], extra: Mapping[int, list[tuple[str, object]]] | None = None
+) -> Reading:
+    """Return a Reading of some objects, and of what they refer to without its own references.
+
+    `extra` has further references, with their names, by the ids of their sources.
+    """
+    notes, writer = Notes(), _writer(())
+    supply_among(objects, extra or {}, notes)
+    writer.objects(objects, False)
+    columns, handles = writer.finish(b"")
+    return from_columns(columns, notes, handles)

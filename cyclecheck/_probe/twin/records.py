@@ -1,0 +1,186 @@
+"""Write the records of classes, code, namespaces and keys. `_heap/records.py` reads them."""
+
+import gc
+import inspect
+import struct
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from types import (
+    AsyncGeneratorType,
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    TracebackType,
+)
+from typing import Any
+
+from cyclecheck._heap.format import Role
+from cyclecheck._heap.records import HAS_C_CONSTRUCTOR, HAS_GC, NO_RECORD, TAKES_WEAK_REFERENCES
+from cyclecheck._probe.interpreter import FREE_THREADED
+from cyclecheck._probe.twin.frames import variable_names
+from cyclecheck._probe.twin.objects import attributes
+
+WORD = struct.calcsize("P")
+MANAGED_DICT, HEAP_TYPE, HAS_GC_FLAG = 1 << 4, 1 << 9, 1 << 14
+_PREHEADER, _IMMUTABLE = 1 << 3 | MANAGED_DICT, 1 << 8
+
+_ROLES: dict[Role, Any] = {
+    Role.DICT: dict,
+    Role.LIST: list,
+    Role.TUPLE: tuple,
+    Role.DEQUE: deque,
+    Role.SET: set,
+    Role.FROZENSET: frozenset,
+    Role.CLASS: type,
+    Role.MODULE: ModuleType,
+    Role.FUNCTION: FunctionType,
+    Role.METHOD: MethodType,
+    Role.FRAME: FrameType,
+    Role.GENERATOR: (GeneratorType, CoroutineType, AsyncGeneratorType),
+    Role.WEAK_REFERENCE: weakref.ref,
+    Role.CONTEXT_VARIABLE: ContextVar,
+    Role.BOOL: bool,
+}
+# Of the built-in types' getters, these only load a field.
+_BUILT_IN_FIELDS = {
+    id(BaseException): ("args", "__traceback__", "__context__", "__cause__"),
+    id(FunctionType): ("__defaults__", "__kwdefaults__"),
+    id(CellType): ("cell_contents",),
+    id(BuiltinFunctionType): ("__self__",),
+    id(type): ("__mro__", "__bases__"),
+    id(FrameType): ("f_back", "f_trace"),
+    id(TracebackType): ("tb_next",),
+}
+_FIRST_KEYS = 8
+
+#: By the id of a class: the attribute names of its instances, in the order in which we met them.
+ATTRIBUTE_NAMES: dict[int, dict[str, None]] = {}
+
+
+def of_type(cls: type, name: str) -> Any:
+    """Read an attribute of a class as `type` defines it, whatever a metaclass does."""
+    return type.__dict__[name].__get__(cls)
+
+
+def _members(cls: type) -> dict[str, Any]:
+    (members,) = gc.get_referents(of_type(cls, "__dict__")) or [{}]
+    return {name: each for name, each in list(members.items()) if type(name) is str}
+
+
+@dataclass(slots=True)
+class ClassFacts:
+    record: int
+    role: Role
+    flags: int
+    is_special: bool
+    fields: list[Callable[[Any], Any]]
+    attributes: list[str]  # their labels follow those of the fields
+
+
+class RecordWriter:
+    def __init__(self, data: bytearray, special: tuple[Any, ...], getters: tuple[Any, ...]) -> None:
+        self.handles: list[Any] = []
+        self._data, self._special, self._getters = data, special, getters
+        self._classes: dict[int, ClassFacts] = {}
+        self._others: dict[int, int] = {}
+
+    def forget(self) -> None:
+        """Call it when other code may run, since a class may die then."""
+        self._classes.clear()
+        self._others.clear()
+
+    def add(self, *fields: int | str) -> int:
+        offset = len(self._data)
+        for each in fields:
+            text = str.__str__(each) if isinstance(each, str) else f"{each:x}"
+            self._data += text.encode(errors="surrogatepass") + b"\xff"
+        self._data.append(0xFE)
+        return offset
+
+    def _handle(self, handle: object) -> int:
+        self.handles.append(handle)
+        return len(self.handles) - 1
+
+    def of_class(self, cls: type) -> ClassFacts:
+        if id(cls) not in self._classes:
+            self._classes[id(cls)] = self._write_class(cls)
+        return self._classes[id(cls)]
+
+    def _write_class(self, cls: type) -> ClassFacts:
+        mro, members, flags = (
+            of_type(cls, "__mro__") or (),
+            _members(cls),
+            of_type(cls, "__flags__"),
+        )
+        bases = [self.of_class(base) for base in mro[::-1] if base is not cls][::-1]
+        fields = [pair for base in mro[::-1] for pair in self._fields_of(base)]
+        names = list(ATTRIBUTE_NAMES.get(id(cls), ()))
+        role = next((role for role, base in _ROLES.items() if issubclass(cls, base)), Role.OTHER)
+        module = members.get("__module__") if flags & HEAP_TYPE else of_type(cls, "__module__")
+        has_gc = bool(flags & HAS_GC_FLAG)
+        record = self.add(
+            id(cls),
+            self._handle(weakref.ref(cls)),
+            role,
+            HAS_GC * has_gc
+            | TAKES_WEAK_REFERENCES * bool(of_type(cls, "__weakrefoffset__"))
+            | HAS_C_CONSTRUCTOR * (type(members.get("__new__")) is BuiltinFunctionType),
+            2 * WORD * ((has_gc and not FREE_THREADED) + bool(flags & _PREHEADER)),
+            of_type(cls, "__qualname__"),
+            str.__str__(module) if issubclass(type(module), str) else "",
+            " ".join(f"{base.record:x}" for base in bases),
+            *(name for name, _ in fields),
+            *(f"a{name}" for name in names),
+        )
+        is_special = any(base.is_special for base in bases) or any(
+            each is cls or (type(each) is str and each in members) for each in self._special
+        )
+        return ClassFacts(record, role, flags, is_special, [read for _, read in fields], names)
+
+    def _fields_of(self, base: type) -> list[tuple[str, Callable[[Any], Any]]]:
+        is_python = of_type(base, "__flags__") & (HEAP_TYPE | _IMMUTABLE) == HEAP_TYPE
+        built_in = _BUILT_IN_FIELDS.get(id(base), ())
+        return [
+            (("a" if is_python else "f") + name, member.__get__)
+            for name, member in _members(base).items()
+            if type(member) is MemberDescriptorType
+            or name in built_in
+            or any(member is getter for getter in self._getters)
+        ]
+
+    def of_code(self, code: CodeType) -> int:
+        if id(code) not in self._others:
+            self._others[id(code)] = self.add(
+                self._handle(code),
+                code.co_flags & inspect.CO_OPTIMIZED,
+                code.co_firstlineno,
+                len(code.co_freevars),
+                code.co_qualname,
+                code.co_filename,
+                *variable_names(code),
+            )
+        return self._others[id(code)]
+
+    def of_namespace(self, namespace: dict[Any, Any] | None) -> int:
+        if namespace is None:
+            return NO_RECORD
+        if id(namespace) not in self._others:
+            keys = [key if type(key) is str else "" for key in list(dict.keys(namespace))]
+            name = dict.get(namespace, "__name__") if "__name__" in keys else ""
+            name = name if type(name) is str else ""
+            module = sys.modules.get(name)
+            is_loaded = issubclass(type(module), ModuleType) and attributes(module) is namespace
+            first_keys = [] if is_loaded else keys[:_FIRST_KEYS]
+            self._others[id(namespace)] = self.add(int(is_loaded), name, *first_keys)
+        return self._others[id(namespace)]

@@ -1,0 +1,271 @@
+"""Write a Reading. `_heap/format.py` describes it."""
+
+import ctypes
+import gc
+import inspect
+import os
+import sys
+import weakref
+from array import array
+from types import CellType, CodeType, FrameType, FunctionType, MethodDescriptorType
+from typing import Any
+
+from cyclecheck._heap import format as layout
+from cyclecheck._heap.format import NOT_COUNTED, UNCOUNTED, Column, Label, Role, State
+from cyclecheck._heap.twin import WIDEST, checksum
+from cyclecheck._probe.twin.frames import generator_part, stacks, variables
+from cyclecheck._probe.twin.objects import attributes, own_size
+from cyclecheck._probe.twin.records import MANAGED_DICT, WORD, ClassFacts, RecordWriter, of_type
+from cyclecheck._probe.twin.references import Labelled, inline_dict, references, variable_slots
+
+_LONGEST_KEY = 80
+
+
+class Writer:
+    """Call `heap` or `objects`, then any of the others, and last `finish`.
+
+    Args:
+        special: The classes whose instances are handed back to the caller. A string stands for
+            the classes that have a member of that name.
+        trusted: The classes whose `__sizeof__` may be called. Instances of a class with another
+            one are handed back too.
+        getters: Descriptors, written in C, that only load a field. They give it its name.
+        most: The most objects to write. Past that it raises OverflowError.
+        descriptor: The file to write to, or -1 for buffers.
+    """
+
+    def __init__(
+        self,
+        special: tuple[type | str, ...],
+        trusted: tuple[type, ...],
+        getters: tuple[Any, ...],
+        most: int,
+        descriptor: int,
+        /,
+    ) -> None:
+        self._trusted, self._most, self._descriptor = set(map(id, trusted)), most, descriptor
+        self._columns = [array(code) for code in layout.CODES]
+        self._record_bytes = bytearray()
+        self._records = RecordWriter(self._record_bytes, special, getters)
+        self._kinds: dict[int, int] = {}
+        self._weighs: dict[int, bool] = {}  # by class
+        self._seen: set[int] = set()
+        self._spelled: set[int] = set()
+
+    def heap(self) -> list[Any]:
+        """Write every object and every running frame. Return the special objects.
+
+        The twin cannot list frozen objects, and writes those that a reference leads to.
+        """
+        self._seen.update(_prepare(gc.get_objects()))
+        found = [obj for obj in gc.get_objects() if id(obj) not in self._seen]
+        tracked = len(found)
+        self._seen.update(map(id, found))
+        self._write_frames(stacks(), found)
+        first = len(self._columns[Column.COUNTS])
+        special = self._write_all(found, True)
+        found.append(object())  # its count is what this reading itself adds
+        *counts, overhead = map(sys.getrefcount, found)
+        rows = dict(zip(self._columns[Column.ADDRESSES][first:], range(first, 2**31), strict=False))
+        for number, count in enumerate(counts):
+            row = rows[id(found[number])]
+            self._columns[Column.COUNTS][row] = UNCOUNTED if count > UNCOUNTED else count - overhead
+            self._columns[Column.STATES][row] = number < tracked
+        return [found[number] for number in special]
+
+    def objects(self, objects: list[Any], follow: bool, /) -> list[Any]:
+        """Write those that are new, without their counts. Return the special ones.
+
+        What they refer to is written in full if `follow` is true, or else without references.
+        """
+        found = list({id(obj): obj for obj in objects if id(obj) not in self._seen}.values())
+        self._seen.update(map(id, found))
+        for obj in found:
+            inline_dict(obj)
+        return [found[number] for number in self._write_all(found, follow)]
+
+    def stand_ins(self, rows: list[tuple[type, int, int]], /) -> None:
+        """Write nodes that stand for no object, each with a class, an odd address and a size."""
+        for cls, address, size in rows:
+            self._put_row(address, self._kind(cls), size, [])
+        self._forget()
+
+    def finish(self, notes: bytes, /) -> tuple[list[bytearray], list[Any]]:
+        """Return the columns, and the handles of the classes and the code. A file has neither."""
+        columns = list(map(bytearray, self._columns))
+        columns[Column.RECORDS], columns[Column.NOTES] = self._record_bytes, bytearray(notes)
+        if self._descriptor < 0:
+            return columns, self._records.handles
+        chunks = [
+            (number, column[at : at + layout.CHUNK])
+            for number, column in enumerate(columns)
+            for at in range(0, len(column), layout.CHUNK)
+        ]
+        with open(os.dup(self._descriptor), "wb") as file:
+            for place, (number, chunk) in enumerate(
+                [*chunks, (layout.END_OF_READING, bytearray())]
+            ):
+                first = layout.first_word(number, len(chunk), place)
+                file.write(layout.HEADER.pack(first, checksum(chunk, first)) + chunk)
+        return [], []
+
+    def _forget(self) -> None:
+        self._records.forget()
+        self._kinds.clear()
+        self._weighs.clear()
+
+    def _write_all(self, found: list[Any], follow: bool) -> list[int]:
+        """Add to `found` what it leads to. Return the places of the special objects in it."""
+        special, listed = [], len(found)
+        for number, obj in enumerate(found):
+            if number >= self._most:
+                raise OverflowError("the heap is too large for a reading")
+            facts = self._records.of_class(type(obj))
+            is_whole = (follow or number < listed) and obj is not self
+            labelled = references(obj, facts) if is_whole else []
+            self._meet(labelled, found)
+            kind = self._describe(obj, facts, labelled, found)
+            self._put_row(id(obj), kind, self._size(obj, facts, labelled), labelled)
+            if facts.is_special or not self._weighs[id(type(obj))]:
+                special.append(number)
+        self._forget()
+        return special
+
+    def _meet(self, labelled: Labelled, found: list[Any]) -> None:
+        for target, label in labelled:
+            if id(target) not in self._seen and not (
+                label & NOT_COUNTED and label & ~NOT_COUNTED >= Label.FIELD
+            ):
+                self._seen.add(id(target))
+                found.append(target)
+
+    def _size(self, obj: object, facts: ClassFacts, labelled: Labelled) -> int:
+        cls = type(obj)
+        if id(cls) not in self._weighs:
+            methods = (
+                of_type(base, "__dict__").get("__sizeof__")
+                for base in of_type(cls, "__mro__") or (object,)
+            )
+            native = next(each for each in methods if type(each) is MethodDescriptorType)
+            self._weighs[id(cls)] = id(native.__objclass__) in self._trusted
+        size = own_size(obj) if self._weighs[id(cls)] else object.__sizeof__(obj)
+        if facts.flags & MANAGED_DICT and all(label != Label.DICT for _, label in labelled):
+            size += WORD * (len(labelled) + (2 if sys.version_info >= (3, 13) else 1))
+        return size
+
+    def _put_row(self, address: int, kind: int, size: int, labelled: Labelled) -> None:
+        row = (address, kind, size, UNCOUNTED, State.UNTRACKED, len(labelled))
+        for column, value in zip(self._columns, row, strict=False):
+            column.append(value)
+        for target, label in labelled:
+            is_running_frame = label & NOT_COUNTED and label & ~NOT_COUNTED >= Label.FIELD
+            self._columns[Column.TARGETS].append(id(target) | bool(is_running_frame))
+            self._columns[Column.LABELS].append(label)
+
+    def _kind(
+        self, cls: type, code: CodeType | None = None, namespace: Any = None, runs: bool = False
+    ) -> int:
+        identity = id(cls)
+        if code is not None:
+            identity = (
+                hash((code.co_qualname, code.co_filename, identity, runs, namespace is None)) | 1
+            )
+        if identity not in self._kinds:
+            self._kinds[identity] = len(self._columns[Column.KIND_ROWS]) // 4
+            records = (self._records.of_class(cls).record, self._records.of_namespace(namespace))
+            self._columns[Column.KIND_ROWS].extend((identity, *records, runs))
+        return self._kinds[identity]
+
+    def _put_detail(self, address: int, detail: int) -> None:
+        self._columns[Column.DESCRIBED].append(address)
+        self._columns[Column.DETAILS].append(detail)
+
+    def _describe_code(self, address: int, code: CodeType, namespace: Any) -> None:
+        detail = self._records.of_code(code) << 32 | self._records.of_namespace(namespace)
+        self._put_detail(address, detail)
+
+    def _describe_text(self, obj: object, text: str) -> None:
+        self._put_detail(id(obj), self._records.add(int(_is_interned(text)), text))
+
+    def _describe(self, obj: Any, facts: ClassFacts, labelled: Labelled, found: list[Any]) -> int:
+        """Write an object's details, and return its kind."""
+        role, records = facts.role, self._records
+        function = obj.__func__ if role is Role.METHOD else obj
+        if role in (Role.FRAME, Role.GENERATOR):
+            frame = obj if role is Role.FRAME else generator_part(obj, "frame")
+            code = obj.f_code if role is Role.FRAME else generator_part(obj, "code")
+            self._describe_code(id(obj), code, frame and frame.f_globals)
+            return self._kind(type(obj), code, frame and frame.f_globals)
+        if role is Role.DICT:
+            self._describe_keys(labelled)
+        elif role is Role.CLASS:
+            self._put_detail(id(obj), records.of_class(obj).record)
+        elif role is Role.MODULE:
+            self._put_detail(id(obj), records.of_namespace(attributes(obj)))
+        elif type(function) is FunctionType:
+            self._describe_code(id(obj), function.__code__, function.__globals__)
+        elif role is Role.WEAK_REFERENCE and (target := weakref.ref.__call__(obj)) is not None:
+            self._put_detail(id(obj), id(target) | issubclass(type(target), type))
+        elif role is Role.CONTEXT_VARIABLE:
+            self._describe_text(obj, str.__str__(obj.name))
+        elif role is Role.BOOL:
+            self._put_detail(id(obj), obj)
+        elif role is Role.OTHER and facts.fields and (frames := _suspended_stack(obj, facts)):
+            labelled += [(frame, label | NOT_COUNTED) for frame, label in frames]
+            self._write_frames([(0, frame) for frame, _ in frames], found)
+        return self._kind(type(obj))
+
+    def _describe_keys(self, labelled: Labelled) -> None:
+        keys = [key for key, label in labelled if label & ~NOT_COUNTED == Label.KEY]
+        for key in keys:
+            is_short = (
+                type(key) is str and len(key) <= _LONGEST_KEY and id(key) not in self._spelled
+            )
+            if is_short and (len(keys) <= WIDEST or _is_interned(key)):  # type: ignore[arg-type]
+                self._spelled.add(id(key))
+                self._describe_text(key, key)  # type: ignore[arg-type]
+
+    def _write_frames(self, frames: list[tuple[int, FrameType]], found: list[Any]) -> None:
+        """A frame does not say which function and which cells are its own, so they are sought."""
+        functions = {id(each.__code__): each for each in found if type(each) is FunctionType}
+        cells = [each for each in found if type(each) is CellType]
+        for thread, frame in frames:
+            code, address = frame.f_code, id(frame) | 1
+            labelled: Labelled = [(frame, Label.FRAME_OBJECT), (code, Label.INTERNAL)]
+            labelled += [(functions[key], Label.FUNCTION) for key in [id(code)] if key in functions]
+            if code.co_flags & inspect.CO_OPTIMIZED:
+                labelled += variable_slots(frame, variables(frame), cells)
+            else:
+                labelled.append((frame.f_locals, Label.LOCALS))
+            self._meet(labelled, found)
+            self._describe_code(address, code, frame.f_globals)
+            self._put_row(address, self._kind(FrameType, code, frame.f_globals, True), 0, labelled)
+            self._columns[Column.STACKS].extend((address, (thread + 2**63) % 2**64 - 2**63))
+
+
+def _prepare(objects: list[Any]) -> set[int]:
+    """Make the objects that reading will make, first. Return the ids of those to leave out."""
+    for obj in objects:
+        if (frame := generator_part(obj, "frame")) is not None:
+            variables(frame, obj)
+    left_out = {id(found) for found in map(inline_dict, objects) if found is not None}
+    objects.clear()
+    return left_out
+
+
+def _suspended_stack(obj: object, facts: ClassFacts) -> list[tuple[FrameType, int]]:
+    """Return the frames of a suspended greenlet, with the label of the getter that has them."""
+    frames = []
+    for label, read in enumerate(facts.fields, Label.FIELD):
+        frame = read(obj) if read.__self__.__name__ == "gr_frame" else None  # type: ignore[attr-defined]
+        while frame is not None:
+            frames.append((frame, label))
+            frame = frame.f_back
+    return frames
+
+
+def _is_interned(text: str) -> bool:
+    if sys.version_info >= (3, 13):
+        return sys._is_interned(text)  # type: ignore[attr-defined, no-any-return, unused-ignore]
+    state = ctypes.c_uint.from_address(id(text) + object.__basicsize__ + 2 * WORD)
+    return bool(state.value & 3)  # it follows the length and the hash
