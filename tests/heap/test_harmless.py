@@ -11,7 +11,7 @@ import weakref
 import pytest
 
 from cyclecheck import find_cycles
-from cyclecheck._probe.primitives import reader
+from cyclecheck._probe.primitives import primitives
 from tests.heap.test_detection import SHAPES
 from tests.support import FREE_THREADED, Node, cuts, make_cycle, needs_c_reader, run_code
 
@@ -32,7 +32,7 @@ def many_kinds(count):
 
 def test_no_python_runs_inside_an_automatic_collection(scope):
     def note(frame, event, argument):
-        events.append(reader.status()[-1])  # the thread that is collecting
+        events.append(primitives.status()[-1])  # the thread that is collecting
 
     def body():
         outer = sys.gettrace()

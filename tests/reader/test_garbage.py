@@ -10,7 +10,7 @@ import pytest
 
 from cyclecheck._probe import twin
 from cyclecheck._probe.collector.reach import OLD_NEIGHBOURS
-from cyclecheck._probe.primitives import reader
+from cyclecheck._probe.primitives import primitives
 from tests.support import FREE_THREADED, UNTRACED, needs_c_reader, run_code
 
 pytestmark = [needs_c_reader, pytest.mark.cyclecheck_skip]
@@ -60,7 +60,7 @@ def test_trial_deletion(seeds):
             without_holders = len(each.unreachable(objects, list(map(id, kept))))
             assert (found, without_holders) == (expected, len(objects)), seed
         objects += objects[:2]
-        found = sorted(map(id, reader.unreachable(objects, [])))
+        found = sorted(map(id, primitives.unreachable(objects, [])))
         assert found == sorted(expected), seed
 
 
@@ -80,7 +80,7 @@ def test_neighbours():
         objects.append([objects[:3], [None] * 1001, globals(), reached, Node])
         reach = OLD_NEIGHBOURS._replace(hops=1 + seed % 3, spare=seed % 20)
         ours, theirs = objects[-2:], objects[-2:]
-        reader.add_neighbours(ours, reach)
+        primitives.add_neighbours(ours, reach)
         twin.add_neighbours(theirs, reach)
         assert list(map(id, ours)) == list(map(id, theirs)), seed
 
@@ -103,7 +103,7 @@ def test_out_of_memory_is_a_memory_error():
     output = run_code(
         """
         import gc, resource, psutil, cyclecheck
-        from cyclecheck._probe.primitives import reader
+        from cyclecheck._probe.primitives import primitives
         cyclecheck.find_cycles(lambda: None)
         heap = [[] for _ in range(1_000_000)]
 

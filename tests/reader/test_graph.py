@@ -8,7 +8,7 @@ import pytest
 
 from cyclecheck._heap.graph import view
 from cyclecheck._probe import twin
-from cyclecheck._probe.primitives import reader
+from cyclecheck._probe.primitives import primitives
 
 KINDS = 5
 
@@ -51,7 +51,7 @@ def test_a_node_dominates_what_dies_with_it(implementation):
 def test_a_long_chain_needs_no_recursion():
     size = 200_000 if reader is not twin else 2000
     starts, targets = columns([[min(n + 1, size - 1), max(n - 1, 0)] for n in range(size)])
-    found = reader.dominators(starts, targets, array("q", [1]) * size, array("i", [0]))
+    found = primitives.dominators(starts, targets, array("q", [1]) * size, array("i", [0]))
     assert list(view(found[2])) == list(range(size, 0, -1))
 
 

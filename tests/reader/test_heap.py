@@ -9,7 +9,7 @@ import pytest
 
 from cyclecheck._heap.graph import view
 from cyclecheck._probe import twin
-from cyclecheck._probe.primitives import IS_NATIVE, reader
+from cyclecheck._probe.primitives import IS_NATIVE, primitives
 from tests.support import Node, run_code, slow
 
 both = pytest.mark.parametrize("implementation", [reader, twin], ids=["reader", "twin"])
@@ -116,13 +116,13 @@ def test_instances_are_found_in_untracked_containers(implementation):
 @pytest.mark.skipif(not IS_NATIVE, reason="the twin is not safe beside other threads")
 def test_a_tuple_that_is_being_filled_can_still_be_resized():
     run_code("""
-        from cyclecheck._probe.primitives import reader
+        from cyclecheck._probe.primitives import primitives
         readings = []
 
         def items():
             for number in range(100):
                 if number == 3:
-                    readings.append(reader.read_heap([], lambda cls: None))
+                    readings.append(primitives.read_heap([], lambda cls: None))
                 yield [number]
 
         assert len(tuple(items())) == 100

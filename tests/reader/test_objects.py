@@ -6,7 +6,7 @@ import types
 import pytest
 
 from cyclecheck._probe import twin
-from cyclecheck._probe.primitives import reader
+from cyclecheck._probe.primitives import primitives
 from tests.support import needs_c_reader
 
 pytestmark = needs_c_reader
@@ -42,9 +42,9 @@ def test_attributes_are_read_without_changing_the_object(make, count):
         delattr(obj, name)
         del values[name]
     before = list(map(id, gc.get_referents(obj)))
-    assert reader.attributes(obj) == values
+    assert primitives.attributes(obj) == values
     assert list(map(id, gc.get_referents(obj))) == before
-    assert twin.attributes(obj) == reader.attributes(obj) == values
+    assert twin.attributes(obj) == primitives.attributes(obj) == values
 
 
 def test_each_instance_has_only_its_own_of_the_names_that_the_class_shares():
@@ -56,13 +56,13 @@ def test_each_instance_has_only_its_own_of_the_names_that_the_class_shares():
     others = [Shared() for _ in range(50)]
     for number, other in enumerate(others):
         setattr(other, f"n{number}", number)
-    assert reader.attributes(early) == {"b": 1}
-    assert [reader.attributes(o) for o in others] == [{f"n{n}": n} for n in range(50)]
+    assert primitives.attributes(early) == {"b": 1}
+    assert [primitives.attributes(o) for o in others] == [{f"n{n}": n} for n in range(50)]
 
 
 @pytest.mark.parametrize("obj", [1, None, "text", (), object(), len])
 def test_an_object_without_attributes(obj):
-    assert reader.attributes(obj) == twin.attributes(obj) == {}
+    assert primitives.attributes(obj) == twin.attributes(obj) == {}
 
 
 def borrows(box):
@@ -87,7 +87,7 @@ def test_only_the_references_that_a_generator_owns_are_subtracted(function):
     box.append(function(box))
     next(box[1])
     objects = [box, box[1]]
-    assert reader.unreachable(objects, []) == []
+    assert primitives.unreachable(objects, []) == []
     del box
-    assert len(reader.unreachable(objects, [])) == 2
+    assert len(primitives.unreachable(objects, [])) == 2
     objects[0].clear()
