@@ -94,7 +94,9 @@ class Heap:
     def _add_frames(self) -> None:
         reading, here = self.reading, self.reading.notes.thread
         # An outer function owns what it passes to an inner one, so it goes first.
-        frames = sorted(list(reading.running_frames.items())[::-1], key=lambda pair: pair[1] != here)
+        frames = sorted(
+            list(reading.running_frames.items())[::-1], key=lambda pair: pair[1] != here
+        )
         for node, thread in frames:
             kind = reading.kind(node)
             noisy = package(kind.namespace.module) in NOISY

@@ -22,8 +22,9 @@ def named_step(hops: Hops, fields: bool = False, links: bool = False) -> int | N
         if node.module and (name.kind <= ReferenceKind.LOCAL or (fields and _is_field(node, name)))
     ]
     # A leak of linked objects is held where the chain starts, not by its last link.
+    first_use = {hops[n][1].key: n for n in reversed(named)}
     while len(named) > 1 and hops[named[-1]][0].key == hops[named[-1]][2].key:
-        if links and hops[named[-1]][1].key not in (hops[n][1].key for n in named[:-1]):
+        if links and first_use[hops[named[-1]][1].key] == named[-1]:
             break
         named.pop()
     return named[-1] if named else 0 if hops else None

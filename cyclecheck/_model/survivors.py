@@ -89,3 +89,4 @@ class Unended(Survivors):
     """Threads, tasks, descriptors or processes. `route` is the way by which to end them."""
 
     resource: Resource = field(kw_only=True)
+    is_holder_known: bool = True  # the heap was read

@@ -85,11 +85,10 @@ class Supplement:
     def _readers_of(self, cls: type) -> list[_Reader]:
         if issubclass(cls, deque) or cls is _CACHE:
             return [self._read_bound]
-        for base, contents in _CONTENTS.items():
-            if issubclass(cls, base):
-                return [functools.partial(self._read_buffer, contents)]
         readers: list[_Reader] = []
-        if any("__sizeof__" in namespace(base) for base in mro(cls)[:-1]):
+        if buffers := [contents for base, contents in _CONTENTS.items() if issubclass(cls, base)]:
+            readers.append(functools.partial(self._read_buffer, buffers[0]))
+        elif any("__sizeof__" in namespace(base) for base in mro(cls)[:-1]):
             readers.append(functools.partial(self._read_size, size_function(cls)))
         bases = set(map(id, mro(cls)))
         for adapter, tensor_types in self._adapters:

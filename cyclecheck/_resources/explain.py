@@ -31,7 +31,7 @@ def explain_resource(survivors: Unended, holder: Detail, origin: Origin) -> Find
     """`holder` has the path to the object that stands for the resource, if there is one."""
     resource = survivors.resource
     is_open = resource.kind == "descriptors"
-    is_bare = is_open and not survivors.route.end.label
+    is_bare = is_open and survivors.is_holder_known and not survivors.route.end.label
     facts = [
         ("Open" if is_open else "Runs", name_of(resource)),
         ("Waits" if resource.state.startswith("at ") else "State", resource.state),
@@ -65,6 +65,8 @@ def explain_resource(survivors: Unended, holder: Detail, origin: Origin) -> Find
 
 
 def _no_holder(survivors: Unended, is_bare: bool) -> str:
+    if not survivors.is_holder_known:
+        return "not looked for."
     if survivors.resource.kind == "descriptors" and not is_bare:
         return f"a {survivors.route.end.label} that only an event loop or an extension has."
     return _NO_HOLDER[survivors.resource.kind]

@@ -70,6 +70,8 @@ class _Plan:
         self.node = instance_node(cls)
         self.modules = tuple(dict.fromkeys(each.module for each in cls.mro[:-1]))
         self.attributes: dict[str, Reference] = {}
+        fields = enumerate(cls.fields, Label.FIELD)
+        self.attribute_labels = {label: field.name for label, field in fields if field.is_attribute}
         innards = next((_INNARDS[base] for base in cls.bases if base in _INNARDS), ".<internal>")
         self.innards = ".<iterable>" if cls.name.endswith("iterator") else innards
 
@@ -140,17 +142,17 @@ class Namer:
     ) -> Named | None:
         """Name the references of an ordinary instance quickly. Return None for any other node."""
         reading, plan, named = self.reading, self.plan(node), []
-        fields = plan.cls.fields
-        for edge in reading.edges(node) if plan.cls.role is Role.OTHER else [-1]:
-            number, target = (
-                reading.labels[edge] - Label.FIELD if edge >= 0 else -1,
-                reading.targets[edge],
-            )
-            if 0 <= number < len(fields) and fields[number].is_attribute:
-                if target in wanted:
-                    named.append((self.attribute(plan, fields[number].name, near), target))
-            elif number != Label.CLASS - Label.FIELD or target in wanted:
-                return None
+        if plan.cls.role is not Role.OTHER:
+            return None
+        for edge in range(reading.starts[node], reading.starts[node + 1]):
+            label, target = reading.labels[edge], reading.targets[edge]
+            if (name := plan.attribute_labels.get(label)) is None:
+                if label != Label.CLASS or target in wanted:
+                    return None
+            elif target in wanted:
+                named.append(
+                    (plan.attributes.get(name) or self.attribute(plan, name, near), target)
+                )
         return named
 
     def route(self, chain: list[int], near: Sequence[str] = ()) -> tuple[Route, list[int]]:
@@ -169,7 +171,7 @@ class Namer:
             ahead = [(place[end], name) for name, end in named if place[end] > ends[-1]]
             if not ahead:
                 break
-            end, name = min(ahead, key=lambda pair: (pair[0], pair[1].kind))
+            end, name = ahead[0] if len(ahead) == 1 else min(ahead, key=lambda p: (p[0], p[1].kind))
             steps.append((name, source := self.node(chain[end])))
             ends.append(end)
         return Route(start, tuple(steps)), ends[1:]

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -75,13 +76,16 @@ class Routes:
         route, all_ends = self._namer.route(chain, near)
         steps: list[tuple[Reference, Node]] = []
         ends: list[int] = []
-        for (name, node), start, end in zip(route.steps, [0, *all_ends], all_ends, strict=False):
-            if self._unwrapped(chain[start]) == self._unwrapped(chain[end]):
-                ends[-1:] = [end] if ends else []
-                continue
-            if node.module.startswith("cyclecheck"):
-                node = self.node(chain[end])
-            steps.append((self._with_literal_key(name, chain[start], chain[end]), node))
+        for step, start, end in zip(route.steps, [0, *all_ends], all_ends, strict=False):
+            name, node = step
+            if node.role == "function":
+                if self._unwrapped(chain[start]) == self._unwrapped(chain[end]):
+                    ends[-1:] = [end] if ends else []
+                    continue
+                step = name, node = name, self.node(chain[end])
+            if name.name.startswith("['"):
+                step = self._with_literal_key(name, chain[start], chain[end]), node
+            steps.append(step)
             ends.append(end)
         return NamedChain(Route(self.node(chain[0]), tuple(steps)), chain, ends)
 
@@ -100,7 +104,7 @@ class Routes:
         The compiler interns such keys. One that was computed may differ from run to run.
         """
         reading = self.reading
-        if not name.name.startswith("['") or reading.degree(source) > 3 * WIDEST + 3:
+        if reading.degree(source) > 4 * WIDEST:  # a subclass lists its entries more than once
             return name
         entries = list(reading.entries(source))
         texts = [reading.text(key) for key, value in entries if value == target]
@@ -207,9 +211,10 @@ class Routes:
 
     def objection(self, named: NamedChain, head: int, avoided: Avoided) -> str:
         """Return why the way to `chain[head]` does not count, and note what to avoid next time."""
-        rules = leak_rules(self.rules, named.route)
+        # A long chain has the same few hops again and again.
+        objects_to = cache(partial(first_reason, leak_rules(self.rules, named.route)))
         for hop, end in zip(named.route.hops(), named.ends, strict=True):
-            if end <= head and (reason := first_reason(rules, *hop)):
+            if end <= head and (reason := objects_to(*hop)):
                 if end < head and not hop[2].module:
                     # To ignore `mylib.HISTORY` is to ignore that list, under whatever other name.
                     avoided.nodes.add(named.chain[end])

@@ -85,11 +85,10 @@ class Record:
             self._points = [self._points[number] for number in kept]
         series, now = self._series, time.monotonic()
         self._began = self._began or now
-        ours = series.own_bytes
-        in_memory, on_heap = resident() - ours, native.heap_in_use()
+        in_memory, on_heap = resident() - series.own_bytes, native.heap_in_use()
         garbage, objects_on_c_heap = self._add_reading(now - self._began)
         native.trim()  # or the Reading's arrays would stay resident, and look like growth
-        others = 0 if on_heap is None else on_heap - ours - objects_on_c_heap
+        others = 0 if on_heap is None else on_heap - objects_on_c_heap
         self._points.append(
             Point(now - self._began, len(sys.modules), in_memory, series.bytes, garbage, others)
         )
@@ -97,7 +96,7 @@ class Record:
         self._plan()
 
     def _add_reading(self, moment: float) -> tuple[int, int]:
-        """Return the bytes of the garbage, and those of the objects that lie on the C heap."""
+        """Return the bytes of the garbage, and those of the objects on the C heap, ours too."""
         resources = AllResources(with_descriptors=True)
         with threads.undisturbed():
             written = probe_heap(resources=resources)

@@ -263,7 +263,7 @@ class TestAssertFreed:
         with pytest.raises(LeakError, match="local items"), assert_freed(items):
             pass
 
-    def test_the_holder_of_most_of_them_is_named(self):
+    def test_each_holder_is_named(self):
         HISTORY.extend(Node() for _ in range(5))
         globals()["LAST"] = HISTORY[-1]
         try:
@@ -272,7 +272,8 @@ class TestAssertFreed:
         finally:
             del globals()["LAST"]
         assert [(f.cuts, f.count) for f in caught.value.report.findings] == [
-            ((f"{HERE}.HISTORY",), 5)
+            ((f"{HERE}.HISTORY",), 5),
+            ((f"{HERE}.LAST",), 1),
         ]
 
     def test_without_objects(self):

@@ -54,10 +54,10 @@ def test_entries_and_links_belong_to_what_holds_them(holders):
     assert megabytes(report) == [("__main__.CHAIN", 10), ("__main__.FEW", 6)]
 
 
-def test_shared_bytes_count_once_and_are_said_to_be_shared(holders):
+def test_two_holders_of_the_same_objects_are_both_named_and_divide_the_bytes(holders):
     report = holders("ROWS = [bytes(10_000) for _ in range(800)]; INDEX = dict(enumerate(ROWS))")
-    assert megabytes(report) == [("__main__.ROWS", 8)]
-    assert "has another holder too" in str(report)
+    assert megabytes(report) == [("__main__.INDEX", 4), ("__main__.ROWS", 4)]
+    assert str(report).count("which counts with its other holders") == 2
     assert "Shared" not in str(holders("ROWS = [bytes(10_000) for _ in range(800)]"))
 
 

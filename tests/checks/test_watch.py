@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from cyclecheck import Report, watch
-from cyclecheck._leaks import trend
+from cyclecheck._leaks.rule import steps_of, watching
 from cyclecheck._watch.schedule import Schedule
 from tests.support import UNTRACED, cuts, python, run_code
 
@@ -179,9 +179,9 @@ def test_bad_options(options, error, words):
 def test_noise_around_a_level_is_no_growth_and_growth_shows_through_it():
     chance, times = random.Random(0), range(20)
     noise = [[chance.randrange(5_000_000) for _ in times] for _ in range(2000)]
-    assert not any(trend.keeps_growing(times, values, 250_000) for values in noise)
+    assert not any(watching(250_000).holds(steps_of(values), times) for values in noise)
     rising = [[value + 2_000_000 * n for n, value in enumerate(values)] for values in noise]
-    assert all(trend.keeps_growing(times, values, 250_000) for values in rising)
+    assert all(watching(250_000).holds(steps_of(values), times) for values in rising)
 
 
 def test_readings_thin_out_and_follow_a_surge():

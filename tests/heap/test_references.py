@@ -10,10 +10,11 @@ import types
 import weakref
 
 import pytest
-from cyclecheck._probe.getters import READS_GETTERS, field_offset
-
+from cyclecheck._checks.options import Common
+from cyclecheck._model.shapes import Origin
+from cyclecheck._probe.reading import read_objects
 from cyclecheck._source.references import Namer
-from tests.support import FREE_THREADED, Node
+from tests.support import Node
 
 
 class Target:
@@ -94,33 +95,31 @@ HOLDERS = {
 }
 
 
-@pytest.mark.parametrize("name", HOLDERS)
-def test_the_name(name):
-    target = Target()
-    holder = HOLDERS[name](target)
-    named = Namer().references(holder, {id(target)})
-    assert {(reference.name, held is target) for reference, held in named} == {(name, True)}
+def read(*objects):
+    """Return a Namer for some objects and the plumbing behind them, and their nodes."""
+    near = list(objects)
+    for _ in range(4):
+        inner = gc.get_referents(*near)
+        near += [each for each in inner if not isinstance(each, (type, types.ModuleType))][:200]
+    reading = read_objects(near)
+    return Namer(reading, Common().rules(Origin(__name__))), reading.nodes_at(map(id, objects))
 
 
 def names(holder, target):
-    return [reference.name for reference, _ in Namer().references(holder, {id(target)})]
+    namer, (source, end) = read(holder, target)
+    return [reference.name for reference, _ in namer.references(source, {end})]
 
 
-@pytest.mark.skipif(FREE_THREADED or not READS_GETTERS, reason="such getters are not read")
-def test_the_public_and_readonly_fields_of_a_cython_class():
+@pytest.mark.parametrize("name", HOLDERS)
+def test_the_name(name):
+    target = Target()
+    assert set(names(HOLDERS[name](target), target)) == {name}
+
+
+def test_a_cython_field_has_the_same_name_on_every_processor_and_no_getter_is_called():
     random = pytest.importorskip("numpy.random")
     bits = random.PCG64()
-    assert names(bits, bits.lock) == [".lock"]
-    assert names(bits, bits.seed_seq) in (["._seed_seq"], [".seed_seq"])
-    (named,) = Namer().references(bits, {id(bits.lock)})
-    assert named[0].former_key == ".<internal>"
-
-
-def test_a_getter_that_computes_is_neither_called_nor_taken_for_a_field():
-    random = pytest.importorskip("numpy.random")
-    bits = random.PCG64()
-    assert field_offset(vars(random.PCG64)["state"]) is None
-    names(bits, bits.lock)
+    assert names(bits, bits.lock) == [".<internal>"]
     assert bits._ctypes is None  # the property `ctypes` would have filled it
 
 
@@ -143,7 +142,8 @@ def test_a_module_that_is_named_by_a_path_loses_its_folders(path):
     scope = {"__name__": path}
     exec(compile("def function(): pass\nclass Class: pass", path, "exec"), scope)
     for obj in (scope["function"], scope["Class"], scope["Class"](), types.ModuleType(path)):
-        node = Namer().node(obj)
+        namer, (number,) = read(obj)
+        node = namer.node(number)
         assert node.module == "page.html"
         assert "private" not in " ".join([node.label, node.key, node.name, *node.bases])
         assert node.former_key == node.key.replace("page.html", path)
