@@ -1,6 +1,7 @@
 """Print the table of figures: python -m tests.benchmarks [NAME ...]
 
-Each benchmark runs in a process of its own, and measures us and the peer in that one run.
+A name is that of a benchmark, or of a file here, for its whole group. Each benchmark runs in a
+process of its own, and measures us and the peer in that one run.
 """
 
 import json
@@ -10,14 +11,28 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks import cycles, leaks, resources, tools, watching
+from tests.benchmarks import cycles, leaks, readings, resources, tools, watching
 from tests.benchmarks.measure import child
 
-BENCHMARKS = {
-    f.__name__: f
-    for module in (cycles, leaks, resources, tools, watching)
-    for f in module.BENCHMARKS
+GROUPS = {
+    module.__name__.rpartition(".")[2]: module.BENCHMARKS
+    for module in (cycles, readings, leaks, resources, tools, watching)
 }
+BENCHMARKS = {each.__name__: each for group in GROUPS.values() for each in group}
+
+
+def selected(names):
+    """Return the names of the benchmarks to run."""
+    found = []
+    for name in names or GROUPS:
+        if name in GROUPS:
+            found += [each.__name__ for each in GROUPS[name]]
+        elif name in BENCHMARKS:
+            found.append(name)
+        else:
+            lines = (f"  {group}: {' '.join(selected([group]))}" for group in GROUPS)
+            sys.exit("\n".join([f"unknown benchmark {name}; by group, the names are", *lines]))
+    return list(dict.fromkeys(found))
 
 
 def main(names):
@@ -25,18 +40,18 @@ def main(names):
         rows = [row.cells() for row in BENCHMARKS[names[1]]()]
         print("\n" + json.dumps(rows))
         return
-    if unknown := set(names) - BENCHMARKS.keys():
-        sys.exit(f"unknown benchmark {unknown.pop()}; the names are {', '.join(BENCHMARKS)}")
+    names = selected(names)
     print(f"Python {platform.python_version()}, {platform.machine()}, {os.cpu_count()} cores\n")
     print("| Job | cyclecheck | Against | Its figure | Ratio |\n|---|--:|---|--:|--:|")
     goals = []
     env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2])}
-    for name in names or BENCHMARKS:
+    for name in names:
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", __package__, "--one", name]
             for *cells, goal in json.loads(child(command, cwd=folder, env=env)[1].splitlines()[-1]):
                 print(f"| {' | '.join(cells)} |", flush=True)
-                goals += [f"- {cells[0]}: {goal}"] * bool(goal)
+                if goal:
+                    goals.append(f"- {cells[0]}: {goal}")
     print("\nGoals", *goals, sep="\n")
 
 

@@ -2,13 +2,11 @@
 
 import functools
 import gc
-import json
 import random
-import sys
 import threading
 
 from cyclecheck import assert_no_garbage_created, find_cycles
-from tests.benchmarks.measure import Item, Row, child, cpu, in_turns, peak_growth
+from tests.benchmarks.measure import Item, Row, cpu, in_new_process, in_turns, peak_growth
 
 
 def small_body():
@@ -125,28 +123,24 @@ def against_refcycle():
     yield Row("Find and explain a ring of 100,000", ours, "refcycle", cpu(theirs), ">= 3")
 
 
-def one_size(shape, size):
+SHAPES = {
+    "Ring": ring,
+    "Small cycles": small_cycles,
+    "Dense graph": dense_graph,
+    "Attribute names": attribute_names,
+}
+
+
+def one_size(name, size):
     find_cycles(small_body)
-    seconds = []
+    shape, seconds = SHAPES[name], []
     growth = peak_growth(lambda: seconds.append(cpu(lambda: find_cycles(lambda: shape(size)), 1)))
-    print(json.dumps([seconds[0], growth]))
+    return seconds[0], growth
 
 
 def scaling():
-    for shape in (ring, small_cycles, dense_graph, attribute_names):
-        small, large = (
-            json.loads(
-                child(
-                    [
-                        sys.executable,
-                        "-c",
-                        f"from {__name__} import *; one_size({shape.__name__}, {size})",
-                    ]
-                )[1]
-            )
-            for size in (100_000, 1_000_000)
-        )
-        name = shape.__name__.replace("_", " ").capitalize()
+    for name in SHAPES:
+        small, large = (in_new_process(one_size, name, size) for size in (100_000, 1_000_000))
         yield Row(f"{name}, 1M objects: time", large[0], "100,000 objects", small[0], "<= 12")
         yield Row(
             f"{name}, 1M objects: memory", large[1], "100,000 objects", small[1], "<= 12", "MB"

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import gc
 import itertools
 import os
 import sys
@@ -13,14 +12,11 @@ import unittest
 import warnings
 from array import array
 
-from cyclecheck._heap.dominators import dominators
-from cyclecheck._probe.heap import Heap
-
 import cyclecheck
 from cyclecheck._probe.allocators.native import trim
-from cyclecheck._probe.roots import CallerState
 from cyclecheck._probe.tracing import tracing
-from tests.benchmarks.measure import Item, Row, child, cpu, failing, in_turns, peak_growth
+from tests.benchmarks.measure import Item, Row, child, cpu, failing, in_turns
+from tests.benchmarks.readings import read_with_dominators
 
 KEPT = []
 
@@ -59,12 +55,9 @@ def failing_tensors():
     frameworks()
     import torch
 
-    def read():
-        with Heap(CallerState()) as heap:
-            dominators(heap.graph, heap.whole_tree()[0].roots)
-
     check = cyclecheck.assert_no_new_tensors(frameworks=["torch"])
-    ours, reading = in_turns(failing(check(lambda: KEPT.append(torch.ones(10)))), read)
+    leak = failing(check(lambda: KEPT.append(torch.ones(10))))
+    ours, reading = in_turns(leak, read_with_dominators)
     yield Row("Failing tensor check, with its holder", ours, "one reading", reading, "<= 1.5")
 
 
@@ -96,30 +89,6 @@ def holders():
     yield Row("why_alive, a short chain", *both(lambda: KEPT[0]), "<= 1")
     KEPT[:] = [[shared] for shared in [Item()] * 500]
     yield Row("why_alive, 500 holders", *both(lambda: KEPT[0][0]), ">= 5")
-
-
-def readings():
-    def read():
-        with Heap(CallerState()) as heap:
-            dominators(heap.graph, heap.whole_tree()[0].roots)
-            return len(heap.graph)
-
-    def fill(objects):
-        gc.disable()
-        for number in range(len(KEPT), objects // 4):
-            KEPT.append(item := Item())
-            item.name, item.parts = str(number), [number + 1000]
-        gc.enable()
-        return cpu(gc.collect)
-
-    collection = fill(2_000_000)
-    trim()
-    peak = peak_growth(read) * 1e6 / read()
-    small = cpu(read)
-    yield Row("Read 2M objects, with dominators", small, "gc.collect()", collection, "<= 8")
-    yield Row("Its peak memory, for each object", peak, goal="< 100", unit="B")
-    fill(20_000_000)
-    yield Row("Read 20M objects", cpu(read, 2), "2M objects", small, "<= 12")
 
 
 def retained_sizes():
@@ -245,7 +214,6 @@ def forward_and_backward():
 
 
 BENCHMARKS = [
-    readings,
     retained_sizes,
     tensors,
     failing_tensors,

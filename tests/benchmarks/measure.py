@@ -1,8 +1,10 @@
 """What the benchmarks share: timing, and the row that each one yields."""
 
 import contextlib
+import json
 import resource
 import subprocess
+import sys
 import time
 from typing import NamedTuple
 
@@ -89,6 +91,13 @@ def child(command, **options):
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, done.stdout
+
+
+def in_new_process(function, *arguments):
+    """Return the result of a call on a heap of its own. The arguments must be literals."""
+    call = f"{function.__module__}.{function.__name__}(*{arguments!r})"
+    code = f"import json, {function.__module__}; print(json.dumps({call}))"
+    return json.loads(child([sys.executable, "-c", code])[1])
 
 
 def peak_growth(function):
