@@ -1,6 +1,7 @@
 """The heap as arrays of integers. A node is an object's number in one reading."""
 
 from array import array
+from bisect import bisect_right
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress
@@ -23,6 +24,14 @@ def match(keys: Ints, known: Ints) -> Ints:
     """Return the position of each of `keys` in `known`, whose keys are distinct, or -1."""
     positions: Ints = view(loops.look_up(loops.make_index(known), known, keys))
     return positions
+
+
+def _positions(column: Any, value: int) -> Iterator[int]:
+    """Yield where a 32-bit column has a value. A search for its bytes is much the fastest way."""
+    wanted, at = array("i", [value]).tobytes(), -1
+    while (at := column.obj.find(wanted, at + 1)) >= 0:
+        if not at % 4:
+            yield at // 4
 
 
 @dataclass(eq=False)
@@ -60,16 +69,13 @@ class Graph:
         return list(compress(self.successors(node), map(int(label).__eq__, labels)))
 
     def nodes_of_kinds(self, kinds: Sequence[int]) -> list[int]:
-        """A search for a kind's bytes is many times faster than a look at each node."""
         if len(kinds) > _FEW_KINDS:
             return list(compress(range(len(self)), map(set(kinds).__contains__, self.kinds)))
-        column, nodes = bytes(self.kinds) if kinds else b"", []
-        for kind in kinds:
-            wanted, at = array("i", [kind]).tobytes(), -1
-            while (at := column.find(wanted, at + 1)) >= 0:
-                if not at % 4:
-                    nodes.append(at // 4)
-        return sorted(nodes)
+        return sorted(node for kind in kinds for node in _positions(self.kinds, kind))
+
+    def referrers(self, node: int) -> Iterator[int]:
+        """Yield the source of each reference to a node. It searches all references."""
+        return (bisect_right(self.starts, edge) - 1 for edge in _positions(self.targets, node))
 
     def degree(self, node: int) -> int:
         return self.starts[node + 1] - self.starts[node]

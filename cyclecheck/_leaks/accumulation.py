@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from cyclecheck._heap.graph import Ints
 from cyclecheck._heap.places import Places
 from cyclecheck._heap.reading import Reading
-from cyclecheck._heap.twin import BY_POSITION
+from cyclecheck._heap.twin import BY_POSITION, RECORD
 
 _GOOD_PART, _MOST = 0.15, 0.8
 _DEEPEST = 16
@@ -34,6 +34,11 @@ def accumulations(reading: Reading, places: Places, least: int) -> Iterator[Accu
     for place in [place for place, amount in enumerate(held) if amount >= least]:
         beneath.setdefault(places.parents[place], []).append(place)
 
+    linked = [
+        each for group in beneath.values() for each in group if places.links[each] > _FEW_LINKS
+    ]
+    trees = {_top_of_tree(reading, places, each) for each in linked}
+
     def kind(place: int) -> int:
         return reading.kinds[places.firsts[place]]
 
@@ -43,7 +48,7 @@ def accumulations(reading: Reading, places: Places, least: int) -> Iterator[Accu
         ]
         if not above:  # a module's variables have nothing to do with each other
             return single
-        if places.links[place] and places.counts[place] > _FEW_LINKS:  # a chain or a tree
+        if place in trees:
             return []
         if (
             len(above) > _DEEPEST
@@ -67,3 +72,16 @@ def accumulations(reading: Reading, places: Places, least: int) -> Iterator[Accu
         waiting += [(each, (*above, kind(place))) for each in found.apart]
         if found.amount(held) >= least:
             yield found
+
+
+def _top_of_tree(reading: Reading, places: Places, place: int) -> int:
+    """Containers within each other are one place only below the first few. Return the first."""
+    top, kind = place, reading.kinds[places.firsts[place]]
+    while (
+        places.parents[place] >= 0
+        and not reading.layouts[reading.kinds[places.firsts[place]]] & RECORD
+    ):
+        if reading.kinds[places.firsts[place]] == kind:
+            top = place
+        place = places.parents[place]
+    return top

@@ -18,7 +18,8 @@ _NOTABLE = 0.1  # of a holder's bytes, or of all
 @dataclass(slots=True)
 class LargeHolder:
     survivors: Survivors
-    shared: int  # the bytes that something else holds too
+    is_whole: bool = False  # it is one object, with all that lies beneath it
+    shared: int = 0  # the bytes that something else holds too
 
 
 @dataclass(slots=True)

@@ -51,7 +51,9 @@ def with_holders(routes: Routes, groups: Sequence[ResourceGroup]) -> list[Unende
 
 
 def without_holder(group: ResourceGroup) -> Unended:
-    return Unended(Route(titled(Title("")), ()), group.number, resource=group.resource, is_holder_known=False)
+    return Unended(
+        Route(titled(Title("")), ()), group.number, resource=group.resource, is_holder_known=False
+    )
 
 
 def _holder(routes: Routes, tree: Tree, ways: list[tuple[int, int]]) -> Route | None:

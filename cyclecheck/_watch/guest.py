@@ -56,7 +56,7 @@ def serve(folder: str, request: dict[str, Any], leave: Callable[[], None]) -> No
         session.join()
         finish()
 
-    atexit.register(session.stop)  # a reading must not hold the objects while Python shuts down
+    atexit.register(session.stop)  # a reading must not be under way while Python shuts down
     session.start()
     threads.start(wait)
 

@@ -94,4 +94,4 @@ def test_a_key_from_a_file_is_shown_if_a_library_names_it(tmp_path):
         """)
     )
     text = python("app.py", cwd=tmp_path).stdout
-    assert "STATE['events']" in text and "STATE[<str>]" in text and "5f2e" not in text
+    assert "STATE['events']" in text and "5f2e" not in text

@@ -102,3 +102,32 @@ def test_a_long_chain_is_one_large_holder():
         link = s.object("Link", 100, next=link)
     s.module("shop", HEAD=link)
     assert sizes(largest(s)) == {"shop.HEAD": 1_000_000}
+
+
+def test_one_large_object_in_two_containers():
+    s = Sketch()
+    image = s.object("Image", 1_000_000)
+    s.module("shop", CACHE=s.dict(logo=image), APP=s.object("App", history=s.list(image)))
+    assert sizes(largest(s)) == {"shop.CACHE['logo']": 500_000, "App.history": 500_000}
+
+
+def test_a_module_that_imports_a_large_holder_is_no_further_one():
+    s = Sketch()
+    rows = s.list(*(s.object("Row", 3000) for _ in range(100)))
+    s.module("shop", ROWS=rows)
+    s.module("views", ROWS=rows)
+    assert sizes(largest(s)) == {"shop.ROWS": 300_800}
+
+
+def test_a_tree_of_dictionaries_is_held_at_its_top():
+    s = Sketch()
+
+    def tree(depth):
+        return (
+            s.dict(north=tree(depth - 1), south=tree(depth - 1))
+            if depth
+            else s.object("Leaf", 1000)
+        )
+
+    s.module("shop", MAP=tree(9))
+    assert [finding._detail.expression for finding in largest(s)] == ["shop.MAP"]
