@@ -201,7 +201,9 @@ class MemoryChecker:
         }
         groups = self._series.growing()
         if intervals < _ENOUGH:  # TensorFlow's rule alone
-            groups = [group for group in groups if not leaking.keys().isdisjoint(group.gain.types)]
+            groups = [
+                group for group in groups if not leaking.keys().isdisjoint(group.gain.all_types)
+            ]
         result = leak_result(groups, self._rules, growth=True)
         gained = sum((group.gain.types for group in groups), Counter[str]())
         # A count can rise each time though no one holder grows each time.

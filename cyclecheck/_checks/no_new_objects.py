@@ -83,9 +83,10 @@ def object_check(
 
     def is_wanted(group: Survivors) -> bool:
         if classes is None:
-            return not objects_only or group.objects >= measured
+            return not objects_only or group.objects + group.gain.others_types.total() >= measured
         names = set(map(dotted_name, _with_subclasses(classes)))
-        return sum(group.gain.types[name] for name in names) >= measured or (
+        gained = group.gain.all_types
+        return sum(gained[name] for name in names) >= measured or (
             not group.objects
             and not isinstance(group, Drift)
             and not names.isdisjoint(group.route.end.bases)

@@ -31,9 +31,14 @@ def share_gains(growers: Mapping[int, Grower]) -> None:
             _add_series(owner, [-value for value in part])
             owner.others_part += part[-1]
             sharer.others_part += part[-1] * sharers[key]
-            shared = +Counter({name: round(count * fraction) for name, count in types.items()})
-            sharer.gain.types.update(shared)
-            sharer.objects += shared.total()
+            shared = Counter({name: round(count * fraction) for name, count in types.items()})
+            moved = +Counter({name: count // (sharers[key] + 1) for name, count in shared.items()})
+            sharer.gain.types += moved
+            sharer.gain.others_types += shared - moved
+            sharer.objects += moved.total()
+            owner.gain.types -= moved
+            owner.gain.others_types += moved
+            owner.objects = max(owner.objects - moved.total(), 0)
 
 
 def _add_series(survivors: Survivors, series: list[int] | tuple[int, ...]) -> None:

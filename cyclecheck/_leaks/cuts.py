@@ -48,7 +48,8 @@ def holder_step(survivors: Held) -> tuple[int, int] | None:
 
 
 def _is_field(source: Node, name: Reference) -> bool:
-    public = name.key[1:].isidentifier() and not name.key.startswith(".__")
+    is_cythons = name.key == ".<internal>" != name.name
+    public = is_cythons or (name.key[1:].isidentifier() and not name.key.startswith(".__"))
     return (
         public and source.role == "object" and package(source.module) not in sys.stdlib_module_names
     )

@@ -190,6 +190,7 @@ class Series:
             how=growth.how,
             place=growth.key,
             types=types,
+            others_types=Counter(),
             series=totals(growth.bytes),
         )
         survivors = replace(

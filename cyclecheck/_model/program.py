@@ -69,6 +69,10 @@ class Program:
         """Return those that the class itself defines."""
         return []
 
+    def cython_getters(self, cls: "weakref.ref[type]") -> list[str]:
+        """Return the names of the fields and properties that a class of Cython's defines."""
+        return []
+
     def allocation_site(self, block: int) -> str:
         """Return the line that allocated the memory at an address, or "" if it was not traced."""
         return ""

@@ -28,9 +28,14 @@ class Gain:
     how: How | None = None
     place: int = 0  # the holder's key, which is the same in every reading
     types: Counter[str] = field(default_factory=Counter)
+    others_types: Counter[str] = field(default_factory=Counter)  # these count with other holders
     series: tuple[int, ...] = ()  # the bytes gained by each reading, the first included
     bound: int = 0  # of the cache or the deque that it is
     when_full: int = 0  # the bytes that it will hold by then
+
+    @property
+    def all_types(self) -> Counter[str]:
+        return self.types + self.others_types
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any
 
 from cyclecheck._model.frameworks import Framework
@@ -92,6 +92,21 @@ class RunningProgram(Program):
             for function in functions
         ]
 
+    def cython_getters(self, cls: "weakref.ref[type]") -> list[str]:
+        alive = cls()
+        members = (
+            {}
+            if alive is None
+            else {k: v for k, v in list(namespace(alive).items()) if type(k) is str}
+        )
+        if not _is_cythons(members):
+            return []
+        return [
+            name
+            for name, member in members.items()
+            if type(member) is GetSetDescriptorType and not name.startswith("__")
+        ]
+
     def allocation_site(self, block: int) -> str:
         return tracing.allocation_site(block)
 
@@ -135,6 +150,14 @@ def _code_in(name: str) -> list[CodeType]:
             if len(parts) <= _LARGEST_WRAPPER:
                 pending += [(part, depth + 1) for part in parts if callable(part)]
     return codes
+
+
+def _is_cythons(members: dict[str, Any]) -> bool:
+    """Cython gives each class a method for pickling, and moves it to `__reduce__` if that is free."""
+    method: Any = members.get("__reduce__")
+    is_in_c = class_name(type(method)) in ("method_descriptor", "cython_function_or_method")
+    has_moved = is_in_c and method.__name__ == "__reduce_cython__"
+    return has_moved or "__reduce_cython__" in members or "__pyx_vtable__" in members
 
 
 def _cached(member: object) -> list[FunctionType]:

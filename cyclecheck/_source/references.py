@@ -13,6 +13,7 @@ from cyclecheck._heap.format import Label, Role
 from cyclecheck._heap.reading import Reading
 from cyclecheck._heap.records import Class
 from cyclecheck._heap.twin import WIDEST
+from cyclecheck._model.program import Program
 from cyclecheck._model.rules import Rules
 from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
 from cyclecheck._model.text import KEY_LIMIT, NAME_LIMIT, is_name, printable
@@ -41,6 +42,8 @@ _FUTURE_FIELDS = {
 }
 _MANY = frozenset({Label.KEY, Label.VALUE, Label.ITEM, Label.SUPPLIED})  # a container has millions
 
+_MAX_GUESSES = 3
+
 _interned = functools.lru_cache(maxsize=4096)(Reference)
 
 
@@ -65,8 +68,8 @@ def local(name: str, in_snapshot: bool = False) -> Reference:
 class _Plan:
     """What is the same for all nodes of one kind."""
 
-    def __init__(self, cls: Class) -> None:
-        self.cls = cls
+    def __init__(self, cls: Class, program: Program) -> None:
+        self.cls, self._program = cls, program
         self.node = instance_node(cls)
         self.modules = tuple(dict.fromkeys(each.module for each in cls.mro[:-1]))
         self.attributes: dict[str, Reference] = {}
@@ -74,6 +77,19 @@ class _Plan:
         self.attribute_labels = {label: field.name for label, field in fields if field.is_attribute}
         innards = next((_INNARDS[base] for base in cls.bases if base in _INNARDS), ".<internal>")
         self.innards = ".<iterable>" if cls.name.endswith("iterator") else innards
+
+    @functools.cached_property
+    def cython_field(self) -> str:
+        """What to call a field of a class of Cython's, or "" for another class.
+
+        Cython gives a field the same kind of descriptor as a property, which may compute, cache or
+        call back into Python. So none is called, and the name only offers those that there are.
+        """
+        handles = [base.handle for base in self.cls.mro if base.handle]
+        names = [name for handle in handles for name in self._program.cython_getters(handle)]
+        if not names:
+            return ""
+        return printable(f".<{' or '.join(names)}?>") if len(names) <= _MAX_GUESSES else ".<field>"
 
 
 class Namer:
@@ -88,7 +104,7 @@ class Namer:
     def plan(self, node: int) -> _Plan:
         plan = self._plans.get(kind := self.reading.kinds[node])
         if plan is None:
-            plan = self._plans[kind] = _Plan(self.reading.cls(node))
+            plan = self._plans[kind] = _Plan(self.reading.cls(node), self.program)
         return plan
 
     def node(self, node: int) -> Node:
@@ -401,15 +417,17 @@ class _References:
 
     def _add_rest(self) -> None:
         """Name the references that no attribute, item or variable accounts for."""
-        reading, innards = self._reading, self._plan.innards
-        covered = self._folded | {target for _, target in self._named}
+        reading, covered = self._reading, self._folded | {target for _, target in self._named}
         for edge in reading.edges_to(self._node, self._wanted):
-            target, name = reading.targets[edge], innards
-            if target in covered:
-                continue
-            if reading.labels[edge] == Label.CLASS:
-                name = ".__class__"
-            elif innards == _INNARDS["_asyncio.Future"]:
-                name = next(filter(None, map(_FUTURE_FIELDS.get, reading.cls(target).bases)), name)
-            covered.add(target)
-            self._add(fixed(name), target)
+            if (target := reading.targets[edge]) not in covered:
+                covered.add(target)
+                is_class = reading.labels[edge] == Label.CLASS
+                self._add(fixed(".__class__") if is_class else self._inner_field(target), target)
+
+    def _inner_field(self, target: int) -> Reference:
+        innards = self._plan.innards
+        if innards == _INNARDS["_asyncio.Future"]:
+            names = filter(None, map(_FUTURE_FIELDS.get, self._reading.cls(target).bases))
+            if name := next(names, None):
+                return _interned(ReferenceKind.FIXED, name, name, former_key=innards)
+        return reference(ReferenceKind.FIXED, self._plan.cython_field or innards, innards)

@@ -119,7 +119,9 @@ def test_the_name(name):
 def test_a_cython_field_has_the_same_name_on_every_processor_and_no_getter_is_called():
     random = pytest.importorskip("numpy.random")
     bits = random.PCG64()
-    assert names(bits, bits.lock) == [".<internal>"]
+    namer, (source, end) = read(bits, bits.lock)
+    ((field, _),) = namer.references(source, {end})
+    assert (field.name, field.key) == (".<field>", ".<internal>")
     assert bits._ctypes is None  # the property `ctypes` would have filled it
 
 

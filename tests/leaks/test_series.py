@@ -65,7 +65,7 @@ def test_all_holders_of_the_same_objects_are_named_and_divide_the_bytes(holders)
     # Each is large by all that it holds, though its own part is below the floor.
     found, result = grow(s, step, min_bytes=20_000)
     assert found == {(f"shop.{name}",): 4 * (6000 // holders + 8) for name in lists}
-    assert all(finding.objects == 4 for finding in result.findings)
+    assert sum(finding.objects for finding in result.findings) == 4
 
 
 def test_a_second_holder_gets_no_part_of_what_only_the_first_has():
