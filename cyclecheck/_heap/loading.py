@@ -1,8 +1,10 @@
 """Make a Reading from the columns that the probe wrote, to buffers or to a file."""
 
 import os
+import pickletools
 from array import array
 from collections.abc import Sequence
+from dataclasses import fields
 from typing import Any, BinaryIO
 
 from cyclecheck._heap.format import (
@@ -13,6 +15,7 @@ from cyclecheck._heap.format import (
     UNCOUNTED,
     Column,
     DamagedReading,
+    State,
     first_word,
 )
 from cyclecheck._heap.graph import view
@@ -26,7 +29,29 @@ def load(path: str | os.PathLike[str]) -> Reading:
     """Raise DamagedReading unless the file is whole."""
     with open(path, "rb") as file:
         columns = read_columns(file)
-    return from_columns(columns, Notes.from_bytes(columns[Column.NOTES]))
+    # The checksums vouch for the bytes. What follows keeps a wrong writer from crashing the loops.
+    try:
+        reading = from_columns(columns, _checked_notes(columns[Column.NOTES]))
+    except DamagedReading:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        raise DamagedReading("its notes are not in their proper form") from None
+    if max(reading.states, default=0) > max(State):
+        raise DamagedReading("an object has an unknown state")
+    if min(reading.sizes, default=0) < 0 or sum(reading.sizes) >= 2**63:
+        raise DamagedReading("an object has an impossible size")
+    return reading
+
+
+def _checked_notes(data: bytearray) -> Notes:
+    """Pickle sets aside as much memory as a length or a place in its memo asks for. This scan
+    fails on a length that is too great, and our own notes never name a place."""
+    if any(opcode.name.endswith("PUT") for opcode, _, _ in pickletools.genops(bytes(data))):
+        raise ValueError
+    notes, empty = Notes.from_bytes(data), Notes()
+    if any(type(getattr(notes, f.name)) is not type(getattr(empty, f.name)) for f in fields(Notes)):
+        raise TypeError
+    return notes
 
 
 def read_columns(file: BinaryIO) -> list[bytearray]:
@@ -100,7 +125,7 @@ def from_columns(columns: list[bytearray], notes: Notes, handles: Sequence[Any] 
 
 def _link(columns: list[bytearray], index: Any, kind_count: int) -> None:
     addresses = view(columns[Column.ADDRESSES], "q")
-    columns[Column.DEGREES][:] = bytes(4) + columns[Column.DEGREES]
+    columns[Column.DEGREES][:0] = bytes(4)
     references = loops.link_references(
         index,
         addresses,

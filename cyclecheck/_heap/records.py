@@ -29,6 +29,13 @@ def _text(field: bytearray) -> str:
         return field.decode(errors="replace")
 
 
+def _number(field: bytearray) -> int:
+    try:
+        return int(field, 16)
+    except ValueError:
+        raise DamagedReading("a record has no number where one belongs") from None
+
+
 class Field(NamedTuple):
     name: str
     is_attribute: bool  # Python code sets it, and it is no part of a type written in C
@@ -39,10 +46,10 @@ class Class:
         # The records hold this class, so a plain reference back would leave a cycle.
         self._records, self._offset = weakref.proxy(records), offset
         address, handle, role, flags, header, name, module, *_ = records.fields(offset, 8)
-        self.address = int(address, 16)
-        self.role = _ROLES[int(role, 16)]
-        self.flags = int(flags, 16)
-        self.header = int(header, 16)  # the bytes in front of an instance
+        self.address = _number(address)
+        self.role = _ROLES[_number(role)]
+        self.flags = _number(flags)
+        self.header = _number(header)  # the bytes in front of an instance
         self.name = shown_class(_text(name))
         self.whole_module = _text(module)  # it may be a path, so it is never shown
         self.module = shown_module(self.whole_module)
@@ -54,7 +61,7 @@ class Class:
     def ancestors(self) -> tuple["Class", ...]:
         """Its bases, in the order in which methods are looked up."""
         offsets = self._records.fields(self._offset, 8)[7].split()
-        return tuple(self._records.cls(int(offset, 16)) for offset in offsets)
+        return tuple(self._records.cls(_number(offset)) for offset in offsets)
 
     @property
     def mro(self) -> tuple["Class", ...]:
@@ -117,25 +124,25 @@ class Records:
         return fields
 
     def handle(self, number: bytearray) -> Any:
-        return self._handles[int(number, 16)] if self._handles else None
+        return self._handles[_number(number)] if self._handles else None
 
     def cls(self, offset: int) -> Class:
         if offset not in self._classes:
             try:
                 self._classes[offset] = Class(self, offset)
-            except (ValueError, IndexError):
-                raise DamagedReading("a class has no proper record") from None
+            except IndexError:
+                raise DamagedReading("a class has an unknown role") from None
         return self._classes[offset]
 
     def code(self, offset: int) -> Code:
         if offset not in self._code:
             handle, is_function, line, free, *texts = self.fields(offset, 6)
             qualname, file, *variables = map(_text, texts)
-            closure = variables[len(variables) - int(free, 16) :]
+            closure = variables[len(variables) - _number(free) :]
             self._code[offset] = Code(
                 qualname,
                 file,
-                int(line, 16),
+                _number(line),
                 is_function == b"1",
                 tuple(variables),
                 tuple(closure),

@@ -6,6 +6,7 @@ An argument is a view of a column, and a result is the bytes of one. Addresses, 
 
 from array import array
 from collections.abc import MutableSequence, Sequence
+from itertools import accumulate
 from typing import Any
 
 from cyclecheck._heap.format import NOT_COUNTED, Label
@@ -30,8 +31,11 @@ _DEEPEST_NESTING = 3  # containers of one class within each other that are not y
 
 
 def checksum(data: Any, start: int, /) -> int:
+    """Return Fletcher's two sums as one number. The second notices words that changed places."""
     view, whole = memoryview(data), len(data) // 8 * 8
-    return (start + sum(view[:whole].cast("Q")) + sum(view[whole:])) % 2**64
+    sums = list(accumulate([start, *view[:whole].cast("Q"), *view[whole:]]))
+    # The factor is even, so that a change in a single word can never cancel itself.
+    return (sums[-1] + sum(sums) * 0x9E3779B97F4A7C16) % 2**64
 
 
 def make_index(keys: Ints, /) -> Any:

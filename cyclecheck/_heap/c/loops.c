@@ -45,15 +45,16 @@ static PyObject *checksum(PyObject *module, PyObject *arguments)
     unsigned long long sum;
     if (!PyArg_ParseTuple(arguments, "y*K", &in, &sum))
         return NULL;
+    uint64_t sums = sum;
     Py_ssize_t at = 0;
     for (uint64_t word; at + 8 <= in.len; at += 8) {
         memcpy(&word, (char *)in.buf + at, 8);
-        sum += word;
+        sums += sum += word;
     }
     for (; at < in.len; at++)
-        sum += ((unsigned char *)in.buf)[at];
+        sums += sum += ((unsigned char *)in.buf)[at];
     release(&in, 1);
-    return PyLong_FromUnsignedLongLong(sum);
+    return PyLong_FromUnsignedLongLong(sum + sums * 0x9E3779B97F4A7C16u);
 }
 
 static PyObject *make_index(PyObject *module, PyObject *arguments)

@@ -20,16 +20,15 @@ typedef struct {
 static int64_t slot_of(Places *p, int32_t node, int32_t edge)
 {
     int32_t position = edge - p->starts[node], degree = p->starts[node + 1] - p->starts[node];
-    int label = p->labels[edge];
+    int label = p->labels[edge], layout = p->layouts[p->kinds[node]] & LAYOUT;
     if (label == VALUE) {
         int32_t parent = p->parents[node];
-        int is_named = degree <= 2 * WIDEST || parent == node ||
+        int is_named = degree <= 2 * WIDEST || layout == NAMESPACE || parent == node ||
                        (p->layouts[p->kinds[parent]] & LAYOUT) == NAMESPACE;
         return is_named && position ? p->addresses[p->targets[edge - 1]] : 0;
     }
     if (label != INTERNAL && label != ITEM && label != SUPPLIED)
         return -label;
-    int layout = p->layouts[p->kinds[node]] & LAYOUT;
     return (layout == BY_POSITION || layout == NAMESPACE) && degree <= WIDEST ? position + 1 : 0;
 }
 
@@ -52,9 +51,25 @@ static int32_t chain_above(Places *p, int32_t place, int32_t kind)
     return -1;
 }
 
+/* Most heaps have few places, so their index starts small and stays in the processor's cache. */
+static int enlarge_index(Places *p)
+{
+    const int64_t *keys = (int64_t *)p->keys.at;
+    size_t count = p->keys.used / 8;
+    free(p->index.slots);
+    p->index.length = 3 * count + 64;
+    if (!(p->index.slots = calloc(p->index.length, 4)))
+        return -1;
+    for (size_t place = 0; place < count; place++)
+        *index_slot(p->index, keys, keys[place]) = (int32_t)place + 1;
+    return 0;
+}
+
 /* Return -1 without memory. */
 static int32_t place_of(Places *p, int64_t key, int32_t parent, int32_t node)
 {
+    if (index_length(p->keys.used / 8) >= p->index.length && enlarge_index(p) < 0)
+        return -1;
     int32_t *slot = index_slot(p->index, (int64_t *)p->keys.at, key);
     int32_t chain = *slot || parent < 0 ? -1 : chain_above(p, parent, p->kinds[node]);
     if (chain >= 0) {
@@ -154,11 +169,9 @@ PyObject *places(PyObject *module, PyObject *arguments)
                 .parents = in[8].buf};
     size_t nodes = (size_t)in[3].len / 4, reached = (size_t)in[9].len / 4;
     PyObject *out[COLUMNS] = {filled(4 * nodes, 0xff)};
-    p.index.length = index_length(reached);
-    int failed = !out[NODES] || !(p.index.slots = calloc(p.index.length, 4));
     PyThreadState *state = PyEval_SaveThread();
-    failed =
-        failed || sort_nodes(&p, in[9].buf, reached, in[10].buf, ITEMS(int32_t, out[NODES])) < 0;
+    int failed = !out[NODES] ||
+                 sort_nodes(&p, in[9].buf, reached, in[10].buf, ITEMS(int32_t, out[NODES])) < 0;
     free(p.index.slots);
     PyEval_RestoreThread(state);
     size_t count = p.firsts.used / 4;

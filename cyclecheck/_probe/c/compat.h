@@ -117,6 +117,19 @@ static inline Py_ssize_t header_size(unsigned long flags)
                                          (flags & Py_TPFLAGS_PREHEADER ? 2 : 0));
 }
 
+/* Return the namespace of a class, borrowed. From 3.12 on a built-in class keeps it elsewhere. */
+static inline PyObject *type_dict(PyTypeObject *type)
+{
+#if PY_MINOR_VERSION >= 12
+    if (!type->tp_dict) {
+        PyObject *dict = PyType_GetDict(type);
+        Py_XDECREF(dict);
+        return dict;
+    }
+#endif
+    return type->tp_dict;
+}
+
 /* The words that go with an instance's inline values. */
 #define INLINE_VALUES_HEADER (PY_MINOR_VERSION >= 13 ? 2 : 1)
 
@@ -213,6 +226,17 @@ static inline int ref_is_counted(StackRef ref) { return 1; }
 static inline PyCodeObject *frame_code(Frame *frame)
 {
     return (PyCodeObject *)ref_object(FRAME_CODE(frame));
+}
+
+/* A frame that was cleared has no variables, though their old addresses may still be there. */
+static inline int variable_count(Frame *frame)
+{
+#if STACKS_BORROW
+    int is_cleared = frame->stackpointer == frame->localsplus;
+#else
+    int is_cleared = frame->stacktop == 0;
+#endif
+    return is_cleared ? 0 : frame_code(frame)->co_nlocalsplus;
 }
 
 static inline int frame_line(Frame *frame)

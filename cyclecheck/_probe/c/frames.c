@@ -96,7 +96,7 @@ static PyObject *generator_frames(PyObject *module, PyObject *generators)
 static int hold_variables(Numbers *owned, Frame *frame)
 {
     PyCodeObject *code = frame_code(frame);
-    for (int i = 0; i < code->co_nlocalsplus; i++) {
+    for (int i = 0; i < variable_count(frame); i++) {
         PyObject *value = ref_object(frame->localsplus[i]);
         int is_shared =
             _PyLocals_GetKind(code->co_localspluskinds, i) & (CO_FAST_CELL | CO_FAST_FREE);

@@ -59,7 +59,7 @@ static int visit(PyObject *target, void *argument)
 
 static int visit_variables(Frame *frame, unsigned long thread, void *search)
 {
-    for (int i = 0; i < frame_code(frame)->co_nlocalsplus; i++)
+    for (int i = 0; i < variable_count(frame); i++)
         if (ref_object(frame->localsplus[i]) && visit(ref_object(frame->localsplus[i]), search) < 0)
             return -1;
     return 0;

@@ -114,7 +114,7 @@ static int is_named_special(Writer *writer, PyTypeObject *type)
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(special); i++) {
         PyObject *each = PyTuple_GET_ITEM(special, i);
         if (each == (PyObject *)type || (PyUnicode_CheckExact(each) && PyUnicode_IS_ASCII(each) &&
-                                         entry_named(type->tp_dict, PyUnicode_DATA(each))))
+                                         entry_named(type_dict(type), PyUnicode_DATA(each))))
             return 1;
     }
     return 0;
@@ -179,7 +179,7 @@ static void put_class_names(Writer *writer, PyTypeObject *type)
 {
     if (type->tp_flags & Py_TPFLAGS_HEAPTYPE) {
         put_text(writer, ((PyHeapTypeObject *)type)->ht_qualname);
-        put_text(writer, entry_named(type->tp_dict, "__module__"));
+        put_text(writer, entry_named(type_dict(type), "__module__"));
         return;
     }
     const char *dot = strrchr(type->tp_name, '.'), *name = dot ? dot + 1 : type->tp_name;
@@ -197,7 +197,7 @@ static void write_class(Writer *writer, Class *cls)
         cls->is_special |= base && base->is_special;
     }
     int64_t record = start_record(writer);
-    PyObject *constructor = entry_named(type->tp_dict, "__new__");
+    PyObject *constructor = entry_named(type_dict(type), "__new__");
     put_number(writer, ADDRESS(type));
     put_number(writer, add_handle(writer, type));
     put_number(writer, cls->role);
@@ -206,11 +206,13 @@ static void write_class(Writer *writer, Class *cls)
                            (constructor && PyCFunction_CheckExact(constructor) ? 4 : 0));
     put_number(writer, header_size(type->tp_flags));
     put_class_names(writer, type);
-    for (Py_ssize_t i = 0; !writer->error && i < bases; i++)
-        if (class_of(writer, BASE(i))->record >= 0) {
-            put_digits(writer, (uint64_t)class_of(writer, BASE(i))->record);
+    for (Py_ssize_t i = 0; !writer->error && i < bases; i++) {
+        Class *base = class_of(writer, BASE(i));
+        if (base && base->record >= 0) {
+            put_digits(writer, (uint64_t)base->record);
             put_byte(writer, ' ');
         }
+    }
     put_byte(writer, NEXT_FIELD);
     for (Py_ssize_t i = bases; i--;)
         add_fields(writer, cls, BASE(i));
@@ -248,6 +250,8 @@ Class *learn_class(Writer *writer, PyTypeObject *type)
         cls->facts.size_of = native_size_of(&type);
         cls->is_special = 1;
     }
+    if (type == &PyBaseObject_Type && !cls->facts.type->tp_itemsize)
+        cls->size = cls->facts.type->tp_basicsize + header_size(cls->facts.flags);
     return cls;
 }
 

@@ -8,16 +8,18 @@
 #include <unistd.h>
 #endif
 
+/* This is `checksum` of ../../_heap/twin.py. */
 static uint64_t checksum(const char *bytes, size_t length, uint64_t sum)
 {
+    uint64_t sums = sum;
     size_t at = 0;
     for (uint64_t word; at + 8 <= length; at += 8) {
         memcpy(&word, bytes + at, 8);
-        sum += word;
+        sums += sum += word;
     }
     for (; at < length; at++)
-        sum += (unsigned char)bytes[at];
-    return sum;
+        sums += sum += (unsigned char)bytes[at];
+    return sum + sums * 0x9E3779B97F4A7C16u;
 }
 
 static void write_chunk(Writer *writer, Column *column, uint64_t number)
@@ -73,9 +75,21 @@ void put_bytes(Writer *writer, int number, const char *bytes, size_t length)
     }
 }
 
+void flush_batch(Writer *writer, int first_column, int last_column, size_t length)
+{
+    static const size_t widths[] = {[ADDRESSES] = 8, [KINDS] = 4,   [SIZES] = 8,   [COUNTS] = 4,
+                                    [STATES] = 1,    [DEGREES] = 4, [TARGETS] = 8, [LABELS] = 2};
+    for (int number = first_column; number <= last_column; number++) {
+        writer->columns[number].used = widths[number] * length;
+        flush_column(writer, number);
+    }
+}
+
 void write_end(Writer *writer)
 {
-    for (int number = 0; number < COLUMN_COUNT; number++)
+    flush_batch(writer, ADDRESSES, DEGREES, (size_t)writer->objects % BATCH_LENGTH);
+    flush_batch(writer, TARGETS, LABELS, (size_t)writer->references % BATCH_LENGTH);
+    for (int number = KIND_ROWS; number < COLUMN_COUNT; number++)
         flush_column(writer, number);
     if (writer->descriptor >= 0)
         write_chunk(writer, &writer->columns[0], END_OF_READING);

@@ -50,13 +50,15 @@ static int is_on_a_gc_list(Class *cls, PyObject *object)
 static inline void put_row(Writer *writer, int64_t address, int32_t kind, int64_t size,
                            Py_ssize_t count, int state, int32_t degree)
 {
-    PUT(writer, ADDRESSES, int64_t, address);
-    PUT(writer, KINDS, int32_t, kind);
-    PUT(writer, SIZES, int64_t, size);
-    PUT(writer, COUNTS, int32_t, count);
-    PUT(writer, STATES, uint8_t, state);
-    PUT(writer, DEGREES, int32_t, degree);
-    writer->objects++;
+    size_t at = (size_t)writer->objects++ % BATCH_LENGTH;
+    BATCH(writer, ADDRESSES, int64_t)[at] = address;
+    BATCH(writer, KINDS, int32_t)[at] = kind;
+    BATCH(writer, SIZES, int64_t)[at] = size;
+    BATCH(writer, COUNTS, int32_t)[at] = (int32_t)count;
+    BATCH(writer, DEGREES, int32_t)[at] = degree;
+    BATCH(writer, STATES, uint8_t)[at] = (uint8_t)state;
+    if (at == BATCH_LENGTH - 1)
+        flush_batch(writer, ADDRESSES, DEGREES, BATCH_LENGTH);
 }
 
 static int32_t kind_of(Writer *writer, Class *cls, PyObject *object)
@@ -73,12 +75,13 @@ static int32_t kind_of(Writer *writer, Class *cls, PyObject *object)
 }
 
 /* `ours` is the number of references to the object that the walk itself has. */
-static void write_row(Writer *writer, Class *cls, PyObject *object, int state, int ours,
-                      int32_t degree)
+static inline void write_row(Writer *writer, Class *cls, PyObject *object, int state, int ours,
+                             int32_t degree)
 {
     Py_ssize_t count = writer->is_atomic ? reference_count(object) : UNCOUNTED;
-    Py_ssize_t size =
-        is_locked(object) ? Py_TYPE(object)->tp_basicsize : size_as(&cls->facts, object);
+    Py_ssize_t size = cls->size;
+    if (!size)
+        size = is_locked(object) ? Py_TYPE(object)->tp_basicsize : size_as(&cls->facts, object);
     if (cls->facts.flags & Py_TPFLAGS_MANAGED_DICT && !existing_dict(object))
         size += (Py_ssize_t)sizeof(void *) * (degree + INLINE_VALUES_HEADER);
     int is_plain = cls->role < ROLE_CLASS && cls->kind >= 0;
@@ -112,10 +115,12 @@ static inline void meet(Writer *writer, PyObject *target)
 
 static inline void put_reference(Writer *writer, int64_t address, int label)
 {
-    PUT(writer, TARGETS, int64_t, address);
-    PUT(writer, LABELS, uint16_t, label);
+    size_t at = (size_t)writer->references++ % BATCH_LENGTH;
+    BATCH(writer, TARGETS, int64_t)[at] = address;
+    BATCH(writer, LABELS, uint16_t)[at] = (uint16_t)label;
     writer->degree++;
-    writer->references++;
+    if (at == BATCH_LENGTH - 1)
+        flush_batch(writer, TARGETS, LABELS, BATCH_LENGTH);
 }
 
 static inline void refer(Writer *writer, PyObject *target, int label)
@@ -173,14 +178,14 @@ static void add_frame_slots(Writer *writer, Frame *frame, int skipped)
     add_slot(writer, frame->f_locals, skipped ? SKIPPED : LOCALS);
     add_ref_slot(writer, FRAME_FUNCTION(frame), FUNCTION, skipped);
     add_ref_slot(writer, FRAME_CODE(frame), INTERNAL, skipped);
-    for (int i = 0; i < frame_code(frame)->co_nlocalsplus; i++)
+    for (int i = 0; i < variable_count(frame); i++)
         add_ref_slot(writer, frame->localsplus[i], i < VARIABLE ? VARIABLE + i : INTERNAL, skipped);
 }
 
 /* A frame that is on a stack is no object. Its row has an odd address, which no object has. */
 static int64_t frame_address(Frame *frame) { return ADDRESS(frame) | 1; }
 
-/* A getter that gives a frame that is under way, as a greenlet's does, leads to a whole stack. */
+/* A suspended greenlet's frame leads to a whole stack, which no thread lists. */
 static void add_getter_slot(Writer *writer, PyObject *object, PyGetSetDef *getter, int label)
 {
     PyObject *value = is_locked(object) ? NULL : getter->get(object, getter->closure);
@@ -188,7 +193,8 @@ static void add_getter_slot(Writer *writer, PyObject *object, PyGetSetDef *gette
         PyErr_Clear(); /* the object is half-built */
         return;
     }
-    Frame *frame = PyFrame_Check(value) ? ((PyFrameObject *)value)->f_frame : NULL;
+    int is_stack = PyFrame_Check(value) && !strcmp(getter->name, "gr_frame");
+    Frame *frame = is_stack ? ((PyFrameObject *)value)->f_frame : NULL;
     if (!frame || frame->owner == FRAME_OWNED_BY_FRAME_OBJECT)
         add_slot(writer, value, label);
     else if (writer->is_atomic)

@@ -12,9 +12,9 @@ enum {
     SIZES,
     COUNTS,
     STATES,
-    DEGREES, /* by object */
+    DEGREES, /* The columns up to here have an entry for each object. */
     TARGETS,
-    LABELS, /* by reference */
+    LABELS, /* These two have an entry for each reference. */
     KIND_ROWS,
     DESCRIBED,
     DETAILS,
@@ -96,10 +96,11 @@ typedef struct {
 typedef struct {
     TypeFacts facts;
     Role role;
-    int32_t kind;   /* -1 until there is an instance */
-    int64_t record; /* -1 while it is being written */
-    int is_special; /* its instances are handed back */
-    int is_leaf;    /* they have no references */
+    int32_t kind;    /* -1 until there is an instance */
+    int64_t record;  /* -1 while it is being written */
+    int is_special;  /* its instances are handed back */
+    int is_leaf;     /* they have no references */
+    Py_ssize_t size; /* of each, or 0 if they differ */
     int field_count;
     struct Field {
         Py_ssize_t offset;
@@ -151,6 +152,12 @@ void put_bytes(Writer *writer, int column, const char *bytes, size_t length);
         memcpy(column_->chunk + column_->used, &value_, sizeof value_);                            \
         column_->used += sizeof value_;                                                            \
     } while (0)
+
+/* The columns of objects fill in step, and so do those of references. Writing them is most of the
+ * work, so one count serves each group, and one test says when to flush it. */
+#define BATCH_LENGTH (CHUNK / 8)
+#define BATCH(writer, column, kind) ((kind *)(void *)(writer)->columns[column].chunk)
+void flush_batch(Writer *writer, int first_column, int last_column, size_t length);
 
 void write_end(Writer *writer);
 void push(Writer *writer, Numbers *numbers, int64_t value);

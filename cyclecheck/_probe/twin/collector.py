@@ -36,7 +36,7 @@ def listen(listener: Callable[[bool], None] | None, since: int, needs_saveall: b
 
     `listener` is called when cycles wait for a name: with True at a safe point, and with False
     inside a collection. None ends it all. `needs_saveall` says that trial deletion cannot foresee
-    all that the collector frees; only the C reader can then look at the rest.
+    all that the collector frees; only the probe in C can then look at the rest.
     """
     if listener is None or _State.listener is None:
         _State.phases = Phases()

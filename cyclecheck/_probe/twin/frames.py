@@ -28,7 +28,8 @@ def stacks() -> list[tuple[int, FrameType]]:
         frame: FrameType | None
         thread, frame = tops.popitem()
         while frame is not None:
-            if dict.get(frame.f_globals, "__package__") is not __package__:
+            home = dict.get(frame.f_globals, "__package__")
+            if type(home) is not str or home != __package__:
                 found.append((thread, frame))
             frame = frame.f_back
     return found

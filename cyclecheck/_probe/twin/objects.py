@@ -24,7 +24,7 @@ def attributes(obj: object, /) -> dict[Any, Any]:
     """Return an object's attribute dictionary, or an empty one if it cannot have any.
 
     Most instances keep bare values until somebody asks for the dictionary. The twin has to ask.
-    The C reader returns a copy of those values, so treat the result as read-only.
+    The probe in C returns a copy of those values, so treat the result as read-only.
     """
     return _generic_dict(ctypes.py_object(obj), None) if _dict_offset(type(obj)) else {}
 

@@ -95,6 +95,9 @@ class RecordWriter:
         self._classes: dict[int, ClassFacts] = {}
         self._others: dict[int, int] = {}
 
+    def tables(self) -> tuple[object, ...]:
+        return self.handles, self._classes, self._others
+
     def forget(self) -> None:
         """Call it when other code may run, since a class may die then."""
         self._classes.clear()

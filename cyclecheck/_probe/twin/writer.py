@@ -7,6 +7,7 @@ import os
 import sys
 import weakref
 from array import array
+from collections import Counter
 from types import CellType, CodeType, FrameType, FunctionType, MethodDescriptorType
 from typing import Any
 
@@ -57,7 +58,9 @@ class Writer:
 
         The twin cannot list frozen objects, and writes those that a reference leads to.
         """
-        self._seen.update(_prepare(gc.get_objects()))
+        # These change while the heap is written, so they are left out of it.
+        tables = (self._seen, self._spelled, self._kinds, self._weighs, *self._records.tables())
+        self._seen.update(map(id, (tables, *tables)), _prepare(gc.get_objects()))
         found = [obj for obj in gc.get_objects() if id(obj) not in self._seen]
         tracked = len(found)
         self._seen.update(map(id, found))
@@ -67,9 +70,10 @@ class Writer:
         found.append(object())  # its count is what this reading itself adds
         *counts, overhead = map(sys.getrefcount, found)
         rows = dict(zip(self._columns[Column.ADDRESSES][first:], range(first, 2**31), strict=False))
+        handles = Counter(map(id, self._records.handles))
         for number, count in enumerate(counts):
-            row = rows[id(found[number])]
-            self._columns[Column.COUNTS][row] = UNCOUNTED if count > UNCOUNTED else count - overhead
+            row, ours = rows[id(found[number])], overhead + handles[id(found[number])]
+            self._columns[Column.COUNTS][row] = UNCOUNTED if count > UNCOUNTED else count - ours
             self._columns[Column.STATES][row] = number < tracked
         return [found[number] for number in special]
 
