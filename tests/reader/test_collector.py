@@ -40,7 +40,7 @@ def test_objects_and_bytes_are_those_of_one_cycle_at_a_time(scope):
     assert "about" not in str(report)
 
 
-def test_bytes_that_the_reader_cannot_weigh_are_said_to_be_an_estimate():
+def test_bytes_that_the_probe_cannot_weigh_are_said_to_be_an_estimate():
     numpy = pytest.importorskip("numpy")
 
     def make():

@@ -1,4 +1,4 @@
-"""The C reader against its twin, and both against the collector."""
+"""The probe in C against its twin, and both against the collector."""
 
 import collections
 import gc
@@ -55,7 +55,7 @@ def test_trial_deletion(seeds):
     for seed in seeds:
         objects, kept = random_heap(seed)
         expected = set(map(id, objects)) - reached(kept)
-        for each in (reader, twin):
+        for each in (primitives, twin):
             found = set(map(id, each.unreachable(objects, [])))
             without_holders = len(each.unreachable(objects, list(map(id, kept))))
             assert (found, without_holders) == (expected, len(objects)), seed
@@ -69,7 +69,7 @@ def test_cycles_payloads_and_sizes():
         objects = random_heap(seed)[0]
         ours, theirs = (
             [(list(map(id, held)), *rest) for held, *rest in each.cycles(objects)]
-            for each in (reader, twin)
+            for each in (primitives, twin)
         )
         assert ours == theirs, seed
 
@@ -87,7 +87,7 @@ def test_neighbours():
 
 def test_a_running_frame_closes_a_cycle():
     items = [sys._getframe()]
-    for each in (reader, twin):
+    for each in (primitives, twin):
         assert each.cycles([items]) == []
         ((held, members, _, _),) = each.cycles([items], sys._getframe(), [items])
         assert (members, held[1]) == (2, items)
@@ -116,8 +116,8 @@ def test_out_of_memory_is_a_memory_error():
                 resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
 
         for call in (
-            lambda: short_of_memory(reader.unreachable, heap, []),
-            lambda: short_of_memory(reader.cycles, heap),
+            lambda: short_of_memory(primitives.unreachable, heap, []),
+            lambda: short_of_memory(primitives.cycles, heap),
             lambda: cyclecheck.find_cycles(lambda: short_of_memory(gc.collect)),
         ):
             try:

@@ -1,109 +1,123 @@
-"""One reading of the whole heap, by the C reader and by its twin."""
+"""One Reading of the whole heap, by the probe in C and by its twin."""
 
-import collections
 import ctypes
 import gc
+import json
 import sys
 
 import pytest
 
-from cyclecheck._heap.graph import view
+from cyclecheck._heap.format import MOST_OBJECTS, Label
+from cyclecheck._heap.loading import from_columns
+from cyclecheck._heap.notes import Notes
+from cyclecheck._probe import reading as probe
 from cyclecheck._probe import twin
-from cyclecheck._probe.primitives import IS_NATIVE, primitives
-from tests.support import Node, run_code, slow
+from cyclecheck._probe.primitives import primitives
+from cyclecheck._probe.supplement import Supplement
+from tests.reader import specimens
+from tests.support import ON_THE_TWIN, ROOT, Node, needs_c_reader, python, run_code, slow
 
-both = pytest.mark.parametrize("implementation", [reader, twin], ids=["reader", "twin"])
-
-
-class Reading:
-    def __init__(self, implementation, seeds, expert_for=lambda cls: None):
-        with pytest.MonkeyPatch.context() as patch:  # pytest's own heap takes the twin seconds
-            patch.setattr(gc, "get_objects", lambda: [seeds])
-            objects, self.classes, _, columns = implementation.read_heap(seeds, expert_for)
-        self.kinds, self.addresses, self.sizes, self.stamps, self.outside, *rest = map(
-            view, columns, "iqqiiiii"
-        )
-        self.starts, self.targets, self.supplied = rest
-        self.objects = {node: objects[node] for node in self.supplied}
-        objects.clear()
-
-    def successors(self, node):
-        return [self.addresses[n] for n in self.targets[self.starts[node] : self.starts[node + 1]]]
-
-    def facts(self, node):
-        cls = self.classes[self.kinds[node]]
-        return cls, self.sizes[node], self.outside[node], self.successors(node)
+both = pytest.mark.parametrize("implementation", [primitives, twin], ids=["probe", "twin"])
 
 
-def specimens():
-    text = "key" * 7 + str(id(sys))
-    return [
-        [text, 1.5, text],
-        (bytes(100), bytearray(50)),
-        {text: [], 3: None},
-        collections.defaultdict(list, name=[]),
-        {frozenset([text])},
-        collections.deque([text], 5),
-        Node(first=[], second=text),
-        bytes(3000),
-    ]
+@pytest.fixture(scope="module")
+def descriptions():
+    runs = [python("-m", specimens.__name__, cwd=ROOT, env=env) for env in ({}, ON_THE_TWIN)]
+    assert [done.returncode for done in runs] == [0, 0], [done.stderr for done in runs]
+    return [json.loads(done.stdout) for done in runs]
 
 
-def test_the_reader_agrees_with_its_twin():
-    seeds = specimens()
-    ours = list(map(Reading(reader, seeds).facts, range(len(seeds))))
-    assert ours == list(map(Reading(twin, seeds).facts, range(len(seeds))))
-    assert [outside for _, _, outside, _ in ours] == [0] * len(seeds)
-    assert ours[2][3] == [id(each) for pair in seeds[2].items() for each in pair]
-    assert ours[-1][:2] == (bytes, sys.getsizeof(seeds[-1]))
+def flat(description, path=""):
+    """Return a description as single facts, whose differences are easy to read."""
+    found = {}
+    for name, value in description.items():
+        if isinstance(value, list) and isinstance(value[0], dict):
+            for number, target in enumerate(value):
+                found |= flat(target, f"{path}{name}[{number}].")
+        else:
+            found[path + name] = value
+    return found
 
 
-@both
-def test_a_reference_from_c_and_a_change_both_show(implementation):
-    seeds = [[], [], []]
-    before = Reading(implementation, seeds).stamps[:3].tolist()
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(seeds[0]))
-    seeds[1].append(None)
-    after = Reading(implementation, seeds)
-    ctypes.pythonapi.Py_DecRef(ctypes.py_object(seeds[0]))
-    assert list(after.outside[:3]) == [1, 0, 0]
-    assert [old == new for old, new in zip(before, after.stamps, strict=False)] == [
-        True,
-        False,
-        True,
-    ]
+@needs_c_reader
+@pytest.mark.parametrize("name", list(specimens.specimens()))
+def test_the_twin_writes_the_same_reading(descriptions, name):
+    ours, theirs = (flat(each[name]) for each in descriptions)
+    assert ours == theirs
+
+
+def test_what_a_reading_says_of_the_specimens(descriptions):
+    found = {name: flat(each) for name, each in descriptions[0].items()}
+    assert {facts["outside"] for facts in found.values()} == {0}
+    assert found["tuple"]["ITEM[2].size"] == sys.getsizeof(bytes(100))
+    assert found["dict"]["KEY[0].text"] == ["kéy\U0001f600\udc80", False]
+    assert found["dict"]["VALUE[1].class"][0] == "bytes"
+    assert "KEY[1].text" not in found["names"]
+    assert found["plain"]["second[0].size"] == sys.getsizeof(bytes(40))
+    assert found["slotted"]["a[0].class"] == found["slotted"]["b[0].class"]
+    assert found["generator"]["other[0].ITEM[0].class"][0] == "list"
+    assert found["coroutine"]["cr_await[0].code"][0] == "pausing"
+    assert found["error"]["__traceback__[0].tb_frame[0].held[0].class"][0] == "list"
+    assert found["weak"]["is"] == "__main__.Items"
+    assert found["variable"]["text"][0] == "request"
+    assert (found["truth"]["ITEM[0].is"], found["truth"]["ITEM[1].is"]) == (False, True)
+
+
+def test_a_reference_from_c_and_a_change_both_show():
+    lists = [[], [], []]
+    before = probe.read_heap()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(lists[0]))
+    lists[1].append(None)
+    after = probe.read_heap()
+    ctypes.pythonapi.Py_DecRef(ctypes.py_object(lists[0]))
+    old, new = ([each.stamps[n] for n in each.nodes_at(map(id, lists))] for each in (before, after))
+    assert [after.outside[node] for node in after.nodes_at(map(id, lists))] == [1, 0, 0]
+    assert [a == b for a, b in zip(old, new, strict=True)] == [True, False, True]
 
 
 class Box:
     __slots__ = ()
 
 
-@both
-def test_an_expert_adds_sizes_and_references(implementation):
-    def expert_for(cls):
-        return (lambda box, size: (12345, [(bytes(77),)])) if cls is Box else None
-
-    seeds = [Box(), [1.5], Box()]
-    reading = Reading(implementation, seeds, expert_for)
-    assert (reading.sizes[0], reading.successors(1)) == (12345, [id(seeds[1][0])])
-    for source, target in zip(reading.supplied[::2], reading.supplied[1::2], strict=True):
-        assert reading.successors(source) == [id(Box), reading.addresses[target]]
-        assert reading.successors(target) == [id(reading.objects[target][0])]
-    assert list(reading.supplied[:4:2]) == [0, 2]
+class Marked:
+    __slots__ = ()
+    marker = None
 
 
 @both
-def test_an_experts_error_passes_through_and_nothing_stays_held(implementation, gc_off):
-    seeds = [Box()]
-    count = sys.getrefcount(seeds[0])
+def test_special_objects_are_handed_back_and_more_can_be_added(implementation):
+    special, hidden = [Box(), type("Sub", (Box,), {})(), Marked()], ([bytes(77)],)
+    writer = implementation.Writer((Box, "marker"), probe._TRUSTED, (), MOST_OBJECTS, -1)
+    assert writer.objects([*special, [1.5], special[0]], False) == special
+    assert writer.objects([hidden, special[0]], True) == []
+    writer.stand_ins([(Box, 99, 12345)])
+    columns, handles = writer.finish(b"")
+    reading = from_columns(columns, Notes(), handles)
+    assert len(set(reading.addresses)) == len(reading)
+    inner, payload, stand_in = reading.nodes_at([id(hidden[0]), id(hidden[0][0]), 99])
+    assert list(reading.successors(inner)) == [payload]
+    assert (reading.sizes[stand_in], reading.cls(stand_in).handle()) == (12345, Box)
+
+
+def test_a_supplied_reference_follows_the_others():
+    source, target = [bytes(5)], []
+    reading = probe.read_objects([source, target], {id(source): [("name", target)]})
+    node, end = reading.nodes_at([id(source), id(target)])
+    assert [reading.labels[edge] for edge in reading.edges(node)] == [Label.ITEM, Label.SUPPLIED]
+    assert reading.successors(node)[1] == end
+
+
+def test_an_error_after_the_walk_passes_through_and_nothing_stays_held(monkeypatch, gc_off):
+    special = bytearray(5)
+    count = sys.getrefcount(special)
+    monkeypatch.setattr(Supplement, "add", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        Reading(implementation, seeds, lambda cls: (lambda *_: 1 / 0) if cls is Box else None)
-    gc.collect()
-    after = sys.getrefcount(seeds[0])
+        probe.read_heap()
+    after = sys.getrefcount(special)
     assert after == count
 
 
-@pytest.mark.parametrize("implementation", [reader, *slow(twin)])
+@pytest.mark.parametrize("implementation", [primitives, *slow(twin)])
 def test_instances_are_found_in_untracked_containers(implementation):
     wanted = [range(7), range(8), range(9)]
     keys = set(map(id, wanted))
@@ -113,16 +127,16 @@ def test_instances_are_found_in_untracked_containers(implementation):
     assert implementation.find_instances([holder.deep["key"]], (range,), False) == [range(9)]
 
 
-@pytest.mark.skipif(not IS_NATIVE, reason="the twin is not safe beside other threads")
+@needs_c_reader
 def test_a_tuple_that_is_being_filled_can_still_be_resized():
     run_code("""
-        from cyclecheck._probe.primitives import primitives
+        from cyclecheck._probe.reading import read_heap
         readings = []
 
         def items():
             for number in range(100):
                 if number == 3:
-                    readings.append(primitives.read_heap([], lambda cls: None))
+                    readings.append(read_heap())
                 yield [number]
 
         assert len(tuple(items())) == 100
@@ -143,7 +157,7 @@ def test_the_checks_work_on_the_twin():
         assert cuts == [("__main__.KEPT",)]
         assert "__main__.KEPT[4]" in str(cyclecheck.why_alive(KEPT[4]))
     """,
-        env={"_CYCLECHECK_TWIN": "1"},
+        env=ON_THE_TWIN,
     )
 
 

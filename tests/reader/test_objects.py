@@ -1,4 +1,4 @@
-"""What the C reader takes from an object's memory."""
+"""What the probe in C takes from an object's memory."""
 
 import gc
 import types

@@ -1,12 +1,14 @@
 """List an object's references with their labels, as ../c/walk.c does."""
 
 import gc
+import inspect
 import sys
 from collections.abc import Iterator
 from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from cyclecheck._heap.format import NOT_COUNTED, Label, Role
+from cyclecheck._probe.interpreter import LOCALS_SNAPSHOT
 from cyclecheck._probe.twin.frames import generator_part, variable_names, variables
 from cyclecheck._probe.twin.objects import attributes, referents
 from cyclecheck._probe.twin.records import (
@@ -106,8 +108,10 @@ def _frame_slots(frame: FrameType, holder: object, listed: list[object]) -> Labe
     # Up to 3.12, and for a module, `f_locals` is what the frame holds. Otherwise it is new.
     snapshots = {id(each) for each, _ in slots}
     first_dict = next((d for d in listed if type(d) is dict and id(d) not in snapshots), None)
-    has_locals = sys.version_info < (3, 13) or not frame.f_code.co_flags & 1
-    return slots + [(first_dict, Label.LOCALS)] * (has_locals and first_dict is not None)
+    has_locals = LOCALS_SNAPSHOT or not frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if has_locals and first_dict is not None:
+        slots.append((first_dict, Label.LOCALS))
+    return slots
 
 
 def variable_slots(frame: FrameType, values: dict[str, Any], cells: list[Any]) -> Labelled:

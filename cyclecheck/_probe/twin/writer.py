@@ -58,32 +58,45 @@ class Writer:
 
         The twin cannot list frozen objects, and writes those that a reference leads to.
         """
-        # These change while the heap is written, so they are left out of it.
+        found = self._tracked_objects()
+        tracked = len(found)
+        self._write_frames(stacks(), found)
+        special = self._write_all(found, True)
+        self._write_counts(found, tracked)
+        return list(map(found.__getitem__, special))
+
+    def _tracked_objects(self) -> list[Any]:
+        """Leave out the writer's own tables, which change while the heap is written."""
         tables = (self._seen, self._spelled, self._kinds, self._weighs, *self._records.tables())
         self._seen.update(map(id, (tables, *tables)), _prepare(gc.get_objects()))
-        found = [obj for obj in gc.get_objects() if id(obj) not in self._seen]
-        tracked = len(found)
-        self._seen.update(map(id, found))
-        self._write_frames(stacks(), found)
-        first = len(self._columns[Column.COUNTS])
-        special = self._write_all(found, True)
-        found.append(object())  # its count is what this reading itself adds
+        return self._unseen(gc.get_objects())
+
+    def _unseen(self, objects: list[Any]) -> list[Any]:
+        """A comprehension would put `self` into a cell, which the reading would then list."""
+        found = []
+        for obj in objects:
+            if id(obj) not in self._seen:
+                self._seen.add(id(obj))
+                found.append(obj)
+        return found
+
+    def _write_counts(self, found: list[Any], tracked: int) -> None:
+        """Give the rows of `found` their counts, less the references that the twin itself has."""
+        found.append(object())  # It has no other references than those.
         *counts, overhead = map(sys.getrefcount, found)
-        rows = dict(zip(self._columns[Column.ADDRESSES][first:], range(first, 2**31), strict=False))
         handles = Counter(map(id, self._records.handles))
+        rows = {address: row for row, address in enumerate(self._columns[Column.ADDRESSES])}
         for number, count in enumerate(counts):
             row, ours = rows[id(found[number])], overhead + handles[id(found[number])]
-            self._columns[Column.COUNTS][row] = UNCOUNTED if count > UNCOUNTED else count - ours
+            self._columns[Column.COUNTS][row] = UNCOUNTED if count >= UNCOUNTED else count - ours
             self._columns[Column.STATES][row] = number < tracked
-        return [found[number] for number in special]
 
     def objects(self, objects: list[Any], follow: bool, /) -> list[Any]:
         """Write those that are new, without their counts. Return the special ones.
 
         What they refer to is written in full if `follow` is true, or else without references.
         """
-        found = list({id(obj): obj for obj in objects if id(obj) not in self._seen}.values())
-        self._seen.update(map(id, found))
+        found = self._unseen(objects)
         for obj in found:
             inline_dict(obj)
         return [found[number] for number in self._write_all(found, follow)]
@@ -105,10 +118,9 @@ class Writer:
             for number, column in enumerate(columns)
             for at in range(0, len(column), layout.CHUNK)
         ]
+        chunks.append((layout.END_OF_READING, bytearray()))
         with open(os.dup(self._descriptor), "wb") as file:
-            for place, (number, chunk) in enumerate(
-                [*chunks, (layout.END_OF_READING, bytearray())]
-            ):
+            for place, (number, chunk) in enumerate(chunks):
                 first = layout.first_word(number, len(chunk), place)
                 file.write(layout.HEADER.pack(first, checksum(chunk, first)) + chunk)
         return [], []
@@ -137,9 +149,7 @@ class Writer:
 
     def _meet(self, labelled: Labelled, found: list[Any]) -> None:
         for target, label in labelled:
-            if id(target) not in self._seen and not (
-                label & NOT_COUNTED and label & ~NOT_COUNTED >= Label.FIELD
-            ):
+            if id(target) not in self._seen and not _leads_to_a_stack(label):
                 self._seen.add(id(target))
                 found.append(target)
 
@@ -162,8 +172,7 @@ class Writer:
         for column, value in zip(self._columns, row, strict=False):
             column.append(value)
         for target, label in labelled:
-            is_running_frame = label & NOT_COUNTED and label & ~NOT_COUNTED >= Label.FIELD
-            self._columns[Column.TARGETS].append(id(target) | bool(is_running_frame))
+            self._columns[Column.TARGETS].append(id(target) | _leads_to_a_stack(label))
             self._columns[Column.LABELS].append(label)
 
     def _kind(
@@ -220,14 +229,14 @@ class Writer:
         return self._kind(type(obj))
 
     def _describe_keys(self, labelled: Labelled) -> None:
-        keys = [key for key, label in labelled if label & ~NOT_COUNTED == Label.KEY]
+        keys: list[Any] = [key for key, label in labelled if label & ~NOT_COUNTED == Label.KEY]
         for key in keys:
             is_short = (
                 type(key) is str and len(key) <= _LONGEST_KEY and id(key) not in self._spelled
             )
-            if is_short and (len(keys) <= WIDEST or _is_interned(key)):  # type: ignore[arg-type]
+            if is_short and (len(keys) <= WIDEST or _is_interned(key)):
                 self._spelled.add(id(key))
-                self._describe_text(key, key)  # type: ignore[arg-type]
+                self._describe_text(key, key)
 
     def _write_frames(self, frames: list[tuple[int, FrameType]], found: list[Any]) -> None:
         """A frame does not say which function and which cells are its own, so they are sought."""
@@ -255,6 +264,11 @@ def _prepare(objects: list[Any]) -> set[int]:
     left_out = {id(found) for found in map(inline_dict, objects) if found is not None}
     objects.clear()
     return left_out
+
+
+def _leads_to_a_stack(label: int) -> bool:
+    """Say whether a reference leads to the row of a greenlet's frame, and not to its object."""
+    return label >= NOT_COUNTED | Label.FIELD
 
 
 def _suspended_stack(obj: object, facts: ClassFacts) -> list[tuple[FrameType, int]]:

@@ -1,0 +1,206 @@
+"""A Reading in a file, and what happens when one cannot be written or is damaged."""
+
+import errno
+import io
+import os
+import pickle
+import random
+import sys
+from array import array
+
+import pytest
+
+from cyclecheck._heap import format as layout
+from cyclecheck._heap.format import Column, DamagedReading
+from cyclecheck._heap.loading import load, read_columns
+from cyclecheck._heap.loops import loops
+from cyclecheck._heap.notes import PROGRAM, ListedRoot, Notes, Supplied
+from cyclecheck._heap.roots import Heap
+from cyclecheck._probe import reading as probe
+from cyclecheck._probe import twin
+from cyclecheck._probe.primitives import primitives
+from tests.reader.specimens import specimens
+from tests.support import FREE_THREADED, UNTRACED, needs_c_reader, run_code
+
+
+def write_specimens(implementation, descriptor, objects):
+    """Write a small Reading, in which a mutation is likely to hit something that matters."""
+    writer = implementation.Writer((), probe._TRUSTED, (), layout.MOST_OBJECTS, descriptor)
+    writer.objects([objects, *objects.values()], False)
+    first, second, *_ = map(id, objects.values())
+    notes = Notes(roots=[ListedRoot(id(objects), PROGRAM, 1)], sizes={first: 99})
+    notes.supplied[first] = Supplied(array("q", [second]), "name")
+    return writer.finish(notes.to_bytes())
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    path = tmp_path_factory.mktemp("reading") / "whole"
+    with path.open("wb") as file:
+        write_specimens(primitives, file.fileno(), specimens())
+    return path.read_bytes()
+
+
+@pytest.fixture
+def load_bytes(tmp_path):
+    def load_bytes(data):
+        (tmp_path / "reading").write_bytes(data)
+        return load(tmp_path / "reading")
+
+    return load_bytes
+
+
+@pytest.mark.parametrize("implementation", [primitives, twin], ids=["probe", "twin"])
+def test_a_file_has_the_same_columns_as_the_buffers(implementation, tmp_path, gc_off):
+    objects = {"first": [], "second": (), "many": [float(n) for n in range(20_000)]}
+    with (tmp_path / "reading").open("w+b") as file:
+        write_specimens(implementation, file.fileno(), objects)
+        file.seek(0)
+        assert read_columns(file) == write_specimens(implementation, -1, objects)[0]
+
+
+def test_a_whole_heap_loads_as_the_same_reading(tmp_path, gc_off):
+    held = [[bytearray(n), {"key": (float(n),)}] for n in range(9000)]
+    with (tmp_path / "reading").open("wb") as file:
+        probe.write_heap(file.fileno())
+    direct, loaded = probe.read_heap(), load(tmp_path / "reading")
+
+    def facts(reading):
+        (start,) = reading.nodes_at([id(held)])
+        nodes = reading.reach(start, range(len(reading)), 10**6)
+        columns = (reading.addresses, reading.sizes, reading.stamps, reading.states)
+        return [(reading.cls(n).bases, reading.text(n), *(c[n] for c in columns)) for n in nodes]
+
+    assert facts(loaded) == facts(direct)
+    assert len(facts(loaded)) > 5 * len(held)
+    assert loaded.notes.roots[0] == direct.notes.roots[0]
+
+
+def mutated(data, rng):
+    data, at = bytearray(data), rng.randrange(len(data) + 1)
+    word = at // 8 * 8
+    match rng.randrange(7):
+        case 0:
+            del data[at:]
+        case 1:
+            del data[at : at + rng.choice([1, 4, 8, 32])]
+        case 2:
+            data[at:at] = rng.randbytes(rng.choice([1, 4, 8, 32]))
+        case 3:
+            data[word : word + 16] = data[word + 8 : word + 16] + data[word : word + 8]
+        case 4:
+            extreme = rng.choice([0, -1, 2**31 - 1, 2**63 - 1, -(2**63)])
+            data[word : word + 8] = array("q", [extreme])
+        case _:
+            data[at : at + 1] = rng.randbytes(1)
+    return data
+
+
+def test_a_damaged_file_is_refused(whole, load_bytes):
+    assert len(load_bytes(whole)) > 50
+    for seed in range(1000):
+        if (data := mutated(whole, random.Random(seed))) != whole:
+            with pytest.raises(DamagedReading):
+                load_bytes(data)
+
+
+def with_checksums(columns):
+    chunks = [*enumerate(columns), (layout.END_OF_READING, b"")]
+    data = b""
+    for number, (column, chunk) in enumerate(chunks):
+        first = layout.first_word(column, len(chunk), number)
+        data += layout.HEADER.pack(first, loops.checksum(chunk, first)) + chunk
+    return data
+
+
+def test_damage_behind_right_checksums_crashes_nothing(whole, load_bytes):
+    analysed = refused = 0
+    for seed in range(2000):
+        rng, columns = random.Random(seed), read_columns(io.BytesIO(whole))
+        column = rng.choice([*Column, Column.NOTES, Column.RECORDS])
+        columns[column] = mutated(columns[column], rng)
+        try:
+            reading = load_bytes(with_checksums(columns))
+            for node in range(len(reading)):
+                reading.code(node), reading.text(node), reading.namespace(node)
+                assert reading.cls(node).bases
+        except DamagedReading:
+            refused += 1
+            continue
+        if column != Column.NOTES:  # The entries of the notes may have any type by now.
+            heap = Heap(reading)
+            assert sum(heap.places(heap.whole_tree).counts) <= len(reading)
+            analysed += 1
+    assert min(analysed, refused) > 200
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        pickle.dumps(Notes(sizes=[1])),
+        pickle.dumps(Notes(supplied={"text": None})),
+        pickle.dumps(Notes(roots=None)),
+        pickle.dumps(print),
+        pickle.NONE + pickle.LONG_BINPUT + (2**24).to_bytes(4, "little") + Notes().to_bytes(),
+        pickle.BINBYTES8 + bytes([255]) * 7 + b"\0",
+    ],
+    ids=["sizes", "supplied", "roots", "function", "memo", "length"],
+)
+def test_notes_of_the_wrong_form_are_refused(whole, load_bytes, notes):
+    with pytest.raises(DamagedReading, match="notes"):
+        load_bytes(with_checksums([*read_columns(io.BytesIO(whole))[:-1], notes]))
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_an_os_error():
+    with open("/dev/full", "wb") as file, pytest.raises(OSError, match="space") as caught:
+        probe.write_heap(file.fileno())
+    assert caught.value.errno == errno.ENOSPC
+    del caught
+
+
+def test_a_closed_descriptor_is_an_os_error(tmp_path):
+    with (tmp_path / "reading").open("wb") as file:
+        descriptor = file.fileno()
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        probe.write_heap(descriptor)
+
+
+def test_a_heap_that_is_too_large_is_given_up_early(monkeypatch, tmp_path):
+    monkeypatch.setattr(layout, "MOST_OBJECTS", 1000)
+    with pytest.raises(probe.HeapTooLarge):
+        probe.read_heap()
+    with (tmp_path / "reading").open("wb") as file, pytest.raises(probe.HeapTooLarge):
+        probe.write_heap(file.fileno())
+    assert (tmp_path / "reading").stat().st_size < 8 * layout.CHUNK
+
+
+@needs_c_reader
+@pytest.mark.skipif(
+    sys.platform != "linux" or FREE_THREADED or "asan" in os.environ.get("LD_PRELOAD", ""),
+    reason="needs a limit on the address space that holds",
+)
+def test_without_memory_the_program_goes_on():
+    output = run_code(
+        """
+        import gc, resource, psutil
+        from cyclecheck._heap.roots import Heap
+        from cyclecheck._probe.reading import read_heap
+        held, process = [[] for _ in range(300_000)], psutil.Process()
+
+        def analyse():
+            heap = Heap(read_heap())
+            return heap.places(heap.whole_tree)
+
+        for room in range(0, 48_000_000, 1_500_000):
+            resource.setrlimit(resource.RLIMIT_AS, (process.memory_info().vms + room, -1))
+            try:
+                outcome = "read" if sum(analyse().counts) > len(held) else "incomplete"
+            except MemoryError:
+                outcome = "refused"
+            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+            print(outcome if gc.isenabled() else "disabled")
+        """,
+        env=UNTRACED,
+    ).split()
+    assert (output[0], output[-1], set(output)) == ("refused", "read", {"refused", "read"})
