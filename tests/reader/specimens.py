@@ -49,17 +49,21 @@ def closure(held):
     return inner
 
 
+@types.coroutine
 def pausing(held):
     other = [held]
     yield other
 
 
 async def waiting(held):
-    await types.coroutine(pausing)(held)
+    await pausing(held)
 
 
 def started(generator):
+    """The twin has to give a generator its frame object, so each has one from the start."""
     generator.send(None)
+    for each in filter(None, [generator, getattr(generator, "cr_await", None)]):
+        assert getattr(each, "gi_frame", None) or each.cr_frame
     return generator
 
 
@@ -99,7 +103,7 @@ def specimens():
         "coroutine": started(waiting([])),
         "error": caught(),
         "weak": weakref.ref(items),
-        "variable": contextvars.ContextVar("request"),
+        "variable": contextvars.ContextVar("".join(["re", "quest"])),
         "truth": [True, False],
         "class": [Plain, types],
     }
@@ -128,7 +132,7 @@ def describe(reading, node, above=()):
         return found | {"is": reading.namespace(node)}
     if cls.role is Role.BOOL:
         return found | {"is": reading.is_true(node)}
-    is_shared = cls.dotted in ("NoneType", "code", "builtin_function_or_method")
+    is_shared = cls.dotted in ("code", "builtin_function_or_method")
     if is_shared or node in above or (text and text.is_interned) or reading.degree(node) > 24:
         return found
     if (target := reading.weak_target(node)) is not None:
@@ -137,6 +141,9 @@ def describe(reading, node, above=()):
     found["outside"] = reading.outside[node] if cls.dotted not in ("str", "int") else None
     for edge in reading.edges(node):
         name, target = label_name(reading, node, reading.labels[edge]), reading.targets[edge]
+        # The twin takes an empty field for None, and up to 3.12 it gives each frame its locals.
+        if reading.is_exactly(target, "NoneType") or name == "LOCALS":
+            continue
         if cls.role is not Role.FUNCTION or name.startswith(("__closure", "__def", "__kwdef")):
             found.setdefault(name, []).append(describe(reading, target, (*above, node)))
     return found

@@ -325,8 +325,9 @@ def test_beside_a_subinterpreter():
         r"""
         import sys, threading
         from cyclecheck._probe.reading import read_heap
-        interpreters = __import__("_xxsubinterpreters" if sys.version_info < (3, 13) else "_interpreters")
-        CODE = "import time\ndef f(n): f(n - 1) if n else time.sleep(0.01)\nfor _ in range(50): f(20)"
+        name = "_xxsubinterpreters" if sys.version_info < (3, 13) else "_interpreters"
+        interpreters = __import__(name)
+        CODE = "import time\ndef f(n): f(n - 1) if n else time.sleep(0.01)\n" + "f(20);" * 50
 
         def work():
             other = interpreters.create()

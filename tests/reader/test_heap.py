@@ -48,7 +48,7 @@ def test_the_twin_writes_the_same_reading(descriptions, name):
 
 def test_what_a_reading_says_of_the_specimens(descriptions):
     found = {name: flat(each) for name, each in descriptions[0].items()}
-    assert {facts["outside"] for facts in found.values()} == {0}
+    assert {facts["outside"] for facts in found.values() if "outside" in facts} == {0}
     assert found["tuple"]["ITEM[2].size"] == sys.getsizeof(bytes(100))
     assert found["dict"]["KEY[0].text"] == ["kéy\U0001f600\udc80", False]
     assert found["dict"]["VALUE[1].class"][0] == "bytes"

@@ -48,12 +48,20 @@ def referents(*objects: object) -> list[Any]:
     return [*gc.get_referents(*[obj for obj in objects if obj is not module]), vars(module)]
 
 
+def _size_methods(cls: type) -> list[Any]:
+    spaces = map(_namespace, _mro(cls) or (object,))  # It is None in a class never readied.
+    return [space["__sizeof__"] for space in spaces if "__sizeof__" in space]
+
+
+def native_size_of(cls: type) -> MethodDescriptorType:
+    """Return the nearest `__sizeof__` that is written in C."""
+    return next(each for each in _size_methods(cls) if type(each) is MethodDescriptorType)
+
+
 def size_function(cls: type) -> Callable[[Any], int]:
     """Return `sys.getsizeof` or, past one in Python, the nearest `__sizeof__` written in C."""
-    spaces = map(_namespace, _mro(cls) or (object,))  # None if it was never readied
-    methods = [space["__sizeof__"] for space in spaces if "__sizeof__" in space]
-    native = next(method for method in methods if type(method) is MethodDescriptorType)
-    return sys.getsizeof if native is methods[0] else native
+    native = native_size_of(cls)
+    return sys.getsizeof if native is _size_methods(cls)[0] else native
 
 
 def own_size(obj: object) -> int:

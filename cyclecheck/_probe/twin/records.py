@@ -29,11 +29,11 @@ from cyclecheck._heap.format import Role
 from cyclecheck._heap.records import HAS_C_CONSTRUCTOR, HAS_GC, NO_RECORD, TAKES_WEAK_REFERENCES
 from cyclecheck._probe.interpreter import FREE_THREADED
 from cyclecheck._probe.twin.frames import variable_names
-from cyclecheck._probe.twin.objects import attributes
+from cyclecheck._probe.twin.objects import attributes, native_size_of
 
 WORD = struct.calcsize("P")
 MANAGED_DICT, HEAP_TYPE, HAS_GC_FLAG = 1 << 4, 1 << 9, 1 << 14
-_PREHEADER, _IMMUTABLE = 1 << 3 | MANAGED_DICT, 1 << 8
+_INLINE_VALUES, _PREHEADER, _IMMUTABLE = 1 << 2, 1 << 3 | MANAGED_DICT, 1 << 8
 
 _ROLES: dict[Role, Any] = {
     Role.DICT: dict,
@@ -78,20 +78,33 @@ def _members(cls: type) -> dict[str, Any]:
     return {name: each for name, each in list(members.items()) if type(name) is str}
 
 
+def has_inline_values(cls: type) -> bool:
+    """Say whether the instances of a class keep their attributes without a dictionary at first."""
+    if sys.version_info >= (3, 13):
+        return bool(of_type(cls, "__flags__") & _INLINE_VALUES)
+    makers = (of_type(base, "__dict__").get("__new__") for base in of_type(cls, "__mro__"))
+    return next(each for each in makers if type(each) is BuiltinFunctionType) is object.__new__
+
+
 @dataclass(slots=True)
 class ClassFacts:
     record: int
     role: Role
     flags: int
+    header: int  # the bytes in front of an instance
+    size_of: Callable[[Any], int]
     is_special: bool
     fields: list[Callable[[Any], Any]]
     attributes: list[str]  # their labels follow those of the fields
 
 
 class RecordWriter:
-    def __init__(self, data: bytearray, special: tuple[Any, ...], getters: tuple[Any, ...]) -> None:
+    def __init__(
+        self, special: tuple[Any, ...], trusted: tuple[type, ...], getters: tuple[Any, ...]
+    ) -> None:
+        self.data = bytearray()
         self.handles: list[Any] = []
-        self._data, self._special, self._getters = data, special, getters
+        self._special, self._trusted, self._getters = special, trusted, getters
         self._classes: dict[int, ClassFacts] = {}
         self._others: dict[int, int] = {}
 
@@ -104,11 +117,11 @@ class RecordWriter:
         self._others.clear()
 
     def add(self, *fields: int | str) -> int:
-        offset = len(self._data)
+        offset = len(self.data)
         for each in fields:
             text = str.__str__(each) if isinstance(each, str) else f"{each:x}"
-            self._data += text.encode(errors="surrogatepass") + b"\xff"
-        self._data.append(0xFE)
+            self.data += text.encode(errors="surrogatepass") + b"\xff"
+        self.data.append(0xFE)
         return offset
 
     def _handle(self, handle: object) -> int:
@@ -121,17 +134,15 @@ class RecordWriter:
         return self._classes[id(cls)]
 
     def _write_class(self, cls: type) -> ClassFacts:
-        mro, members, flags = (
-            of_type(cls, "__mro__") or (),
-            _members(cls),
-            of_type(cls, "__flags__"),
-        )
+        mro = of_type(cls, "__mro__") or ()  # It is None in a class that was never readied.
+        members, flags = _members(cls), of_type(cls, "__flags__")
         bases = [self.of_class(base) for base in mro[::-1] if base is not cls][::-1]
         fields = [pair for base in mro[::-1] for pair in self._fields_of(base)]
         names = list(ATTRIBUTE_NAMES.get(id(cls), ()))
         role = next((role for role, base in _ROLES.items() if issubclass(cls, base)), Role.OTHER)
         module = members.get("__module__") if flags & HEAP_TYPE else of_type(cls, "__module__")
         has_gc = bool(flags & HAS_GC_FLAG)
+        header = 2 * WORD * ((has_gc and not FREE_THREADED) + bool(flags & _PREHEADER))
         record = self.add(
             id(cls),
             self._handle(weakref.ref(cls)),
@@ -139,7 +150,7 @@ class RecordWriter:
             HAS_GC * has_gc
             | TAKES_WEAK_REFERENCES * bool(of_type(cls, "__weakrefoffset__"))
             | HAS_C_CONSTRUCTOR * (type(members.get("__new__")) is BuiltinFunctionType),
-            2 * WORD * ((has_gc and not FREE_THREADED) + bool(flags & _PREHEADER)),
+            header,
             of_type(cls, "__qualname__"),
             str.__str__(module) if issubclass(type(module), str) else "",
             " ".join(f"{base.record:x}" for base in bases),
@@ -149,7 +160,11 @@ class RecordWriter:
         is_special = any(base.is_special for base in bases) or any(
             each is cls or (type(each) is str and each in members) for each in self._special
         )
-        return ClassFacts(record, role, flags, is_special, [read for _, read in fields], names)
+        size_of = native_size_of(cls)
+        if not any(size_of.__objclass__ is each for each in self._trusted):
+            size_of, is_special = native_size_of(object), True
+        readers = [read for _, read in fields]
+        return ClassFacts(record, role, flags, header, size_of, is_special, readers, names)
 
     def _fields_of(self, base: type) -> list[tuple[str, Callable[[Any], Any]]]:
         is_python = of_type(base, "__flags__") & (HEAP_TYPE | _IMMUTABLE) == HEAP_TYPE

@@ -17,6 +17,7 @@ from cyclecheck._probe.twin.records import (
     HEAP_TYPE,
     MANAGED_DICT,
     ClassFacts,
+    has_inline_values,
     of_type,
 )
 
@@ -32,10 +33,11 @@ def inline_dict(obj: object) -> dict[str, Any] | None:
     dictionary out, so that a Reading has the same objects as if it had not looked.
     """
     cls = type(obj)
-    if not of_type(cls, "__flags__") & MANAGED_DICT or of_type(cls, "__base__") is None:
+    if not of_type(cls, "__flags__") & MANAGED_DICT:
         return None
     found = attributes(obj)
-    if type(found) is not dict or sys.getrefcount(found) > 3:
+    is_held_elsewhere = sys.getrefcount(found) > 3  # The instance, `found` and the call have one.
+    if type(found) is not dict or is_held_elsewhere or (found and not has_inline_values(cls)):
         return None
     names = ATTRIBUTE_NAMES.setdefault(id(cls), {})
     if any(type(name) is not str for name in found) or len(names | found) > _MOST_ATTRIBUTES:
@@ -46,14 +48,14 @@ def inline_dict(obj: object) -> dict[str, Any] | None:
 
 def references(obj: Any, facts: ClassFacts) -> Labelled:
     """Return each reference that the traversal lists, after the entries of a dictionary."""
+    inline = inline_dict(obj)
     listed = referents(obj)
     found = _entries(obj, listed) if facts.role is Role.DICT else []
     if type(obj) is dict:
         return found
     if facts.flags & (HAS_GC_FLAG | HEAP_TYPE) == HEAP_TYPE:
         listed = [type(obj)]
-    inline = inline_dict(obj)
-    if inline is not None and inline.keys() <= set(facts.attributes):
+    if inline is not None:
         listed = [*gc.get_referents(inline), *(each for each in listed if each is not inline)]
     slots: dict[int, list[int]] = {}
     for target, label in _slots(obj, facts, listed, inline):
@@ -74,7 +76,7 @@ def _slots(
 ) -> Iterator[tuple[object, int]]:
     if facts.role is Role.CLASS:
         yield from ((each, Label.DICT) for each in gc.get_referents(of_type(obj, "__dict__")))
-    elif facts.role is not Role.FUNCTION or _has_dict(obj, listed):
+    elif _may_have_dict(obj, listed):
         yield attributes(obj), Label.DICT
     frame = obj if facts.role is Role.FRAME else generator_part(obj, "frame")
     if frame is not None and any(each is frame.f_code for each in listed):
@@ -90,14 +92,15 @@ def _slots(
     yield type(obj), Label.CLASS
 
 
-def _has_dict(function: FunctionType, listed: list[object]) -> bool:
-    """Most functions have none, and asking would give them one."""
-    others = (function.__globals__, function.__builtins__, function.__kwdefaults__)
+def _may_have_dict(obj: object, listed: list[object]) -> bool:
+    """Most functions and exceptions have none, and asking would give them one."""
+    names = ("__globals__", "__builtins__", "__kwdefaults__") if type(obj) is FunctionType else ()
+    others = [getattr(obj, name) for name in names]
     return any(type(each) is dict and all(each is not o for o in others) for each in listed)
 
 
 def _frame_slots(frame: FrameType, holder: object, listed: list[object]) -> Labelled:
-    slots: Labelled = [(frame, Label.FRAME_OBJECT)]
+    slots: Labelled = [(frame, Label.FRAME_OBJECT), (frame.f_code, Label.INTERNAL)]
     slots += [
         (f, Label.FUNCTION)
         for f in listed

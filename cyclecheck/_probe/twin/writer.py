@@ -8,15 +8,15 @@ import sys
 import weakref
 from array import array
 from collections import Counter
-from types import CellType, CodeType, FrameType, FunctionType, MethodDescriptorType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
 
 from cyclecheck._heap import format as layout
 from cyclecheck._heap.format import NOT_COUNTED, UNCOUNTED, Column, Label, Role, State
 from cyclecheck._heap.twin import WIDEST, checksum
 from cyclecheck._probe.twin.frames import generator_part, stacks, variables
-from cyclecheck._probe.twin.objects import attributes, own_size
-from cyclecheck._probe.twin.records import MANAGED_DICT, WORD, ClassFacts, RecordWriter, of_type
+from cyclecheck._probe.twin.objects import attributes
+from cyclecheck._probe.twin.records import MANAGED_DICT, WORD, ClassFacts, RecordWriter
 from cyclecheck._probe.twin.references import Labelled, inline_dict, references, variable_slots
 
 _LONGEST_KEY = 80
@@ -44,12 +44,10 @@ class Writer:
         descriptor: int,
         /,
     ) -> None:
-        self._trusted, self._most, self._descriptor = set(map(id, trusted)), most, descriptor
+        self._most, self._descriptor = most, descriptor
         self._columns = [array(code) for code in layout.CODES]
-        self._record_bytes = bytearray()
-        self._records = RecordWriter(self._record_bytes, special, getters)
+        self._records = RecordWriter(special, trusted, getters)
         self._kinds: dict[int, int] = {}
-        self._weighs: dict[int, bool] = {}  # by class
         self._seen: set[int] = set()
         self._spelled: set[int] = set()
 
@@ -67,8 +65,9 @@ class Writer:
 
     def _tracked_objects(self) -> list[Any]:
         """Leave out the writer's own tables, which change while the heap is written."""
-        tables = (self._seen, self._spelled, self._kinds, self._weighs, *self._records.tables())
-        self._seen.update(map(id, (tables, *tables)), _prepare(gc.get_objects()))
+        tables = (self._seen, self._spelled, self._kinds, *self._records.tables())
+        self._seen.update(map(id, tables), _prepare())
+        del tables
         return self._unseen(gc.get_objects())
 
     def _unseen(self, objects: list[Any]) -> list[Any]:
@@ -110,7 +109,7 @@ class Writer:
     def finish(self, notes: bytes, /) -> tuple[list[bytearray], list[Any]]:
         """Return the columns, and the handles of the classes and the code. A file has neither."""
         columns = list(map(bytearray, self._columns))
-        columns[Column.RECORDS], columns[Column.NOTES] = self._record_bytes, bytearray(notes)
+        columns[Column.RECORDS], columns[Column.NOTES] = self._records.data, bytearray(notes)
         if self._descriptor < 0:
             return columns, self._records.handles
         chunks = [
@@ -128,7 +127,6 @@ class Writer:
     def _forget(self) -> None:
         self._records.forget()
         self._kinds.clear()
-        self._weighs.clear()
 
     def _write_all(self, found: list[Any], follow: bool) -> list[int]:
         """Add to `found` what it leads to. Return the places of the special objects in it."""
@@ -141,8 +139,8 @@ class Writer:
             labelled = references(obj, facts) if is_whole else []
             self._meet(labelled, found)
             kind = self._describe(obj, facts, labelled, found)
-            self._put_row(id(obj), kind, self._size(obj, facts, labelled), labelled)
-            if facts.is_special or not self._weighs[id(type(obj))]:
+            self._put_row(id(obj), kind, _size(obj, facts, labelled), labelled)
+            if facts.is_special:
                 special.append(number)
         self._forget()
         return special
@@ -152,20 +150,6 @@ class Writer:
             if id(target) not in self._seen and not _leads_to_a_stack(label):
                 self._seen.add(id(target))
                 found.append(target)
-
-    def _size(self, obj: object, facts: ClassFacts, labelled: Labelled) -> int:
-        cls = type(obj)
-        if id(cls) not in self._weighs:
-            methods = (
-                of_type(base, "__dict__").get("__sizeof__")
-                for base in of_type(cls, "__mro__") or (object,)
-            )
-            native = next(each for each in methods if type(each) is MethodDescriptorType)
-            self._weighs[id(cls)] = id(native.__objclass__) in self._trusted
-        size = own_size(obj) if self._weighs[id(cls)] else object.__sizeof__(obj)
-        if facts.flags & MANAGED_DICT and all(label != Label.DICT for _, label in labelled):
-            size += WORD * (len(labelled) + (2 if sys.version_info >= (3, 13) else 1))
-        return size
 
     def _put_row(self, address: int, kind: int, size: int, labelled: Labelled) -> None:
         row = (address, kind, size, UNCOUNTED, State.UNTRACKED, len(labelled))
@@ -256,14 +240,24 @@ class Writer:
             self._columns[Column.STACKS].extend((address, (thread + 2**63) % 2**64 - 2**63))
 
 
-def _prepare(objects: list[Any]) -> set[int]:
+def _size(obj: object, facts: ClassFacts, labelled: Labelled) -> int:
+    try:
+        size = facts.header + facts.size_of(obj)
+    except (TypeError, ValueError):  # The object is closed or half-built.
+        size = facts.header + object.__sizeof__(obj)
+    if facts.flags & MANAGED_DICT and all(label != Label.DICT for _, label in labelled):
+        size += WORD * (len(labelled) + (2 if sys.version_info >= (3, 13) else 1))
+    return size
+
+
+def _prepare() -> set[int]:
     """Make the objects that reading will make, first. Return the ids of those to leave out."""
+    # A reference of ours to a dictionary would pass for one of the program's in `inline_dict`.
+    objects = [obj for obj in gc.get_objects() if type(obj) is not dict]
     for obj in objects:
         if (frame := generator_part(obj, "frame")) is not None:
             variables(frame, obj)
-    left_out = {id(found) for found in map(inline_dict, objects) if found is not None}
-    objects.clear()
-    return left_out
+    return {id(found) for found in map(inline_dict, objects) if found is not None}
 
 
 def _leads_to_a_stack(label: int) -> bool:
