@@ -188,6 +188,7 @@ def test_a_suspended_greenlet():
     frame = assert_held_once(reading, plain, box[0])
     assert reading.running_frames[frame] == 0
     assert frame in reading.successors(node_of(reading, worker))
+    assert node_of(reading, box[0]) not in reading.successors(node_of(reading, worker))
 
 
 def test_the_main_greenlet_is_read_from_another():
@@ -255,7 +256,8 @@ def test_frozen_objects():
 def test_the_counts_balance():
     run_code(
         """
-        import asyncio, collections, gc
+        import asyncio, collections
+        from cyclecheck._heap.format import Role
         from cyclecheck._probe.reading import read_heap
 
         class Plain:
@@ -275,12 +277,13 @@ def test_the_counts_balance():
             for node in nodes:
                 nodes += [
                     n for n in reading.successors(node)
-                    if reading.states[n] and reading.role(n) < 7 and n not in nodes
+                    if reading.states[n] and reading.role(n) < Role.CLASS and n not in nodes
                 ]
             assert len(nodes) >= 350 and {reading.outside[node] for node in nodes} == {0}
             # A cache's traversal reports the class of each of its entries, and so does the probe.
             negative = [
-                reading.as_class(n).dotted for n, count in enumerate(reading.outside) if count < 0
+                (reading.as_class if reading.role(n) is Role.CLASS else reading.cls)(n).dotted
+                for n, count in enumerate(reading.outside) if count < 0
             ]
             assert set(negative) <= {"functools._lru_list_elem"}, negative
 
@@ -288,6 +291,12 @@ def test_the_counts_balance():
         """,
         env=UNTRACED,
     )
+
+
+def test_the_table_of_interned_strings_holds_nothing():
+    held = [sys.intern(f"made at {id(object())}")]
+    reading = read_heap()
+    assert reading.targets.tolist().count(node_of(reading, held[0])) == 1
 
 
 def test_wide_and_deep_untracked_containers():

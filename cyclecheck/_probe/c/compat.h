@@ -44,6 +44,8 @@
 #define CLEARS_LINKED_FRAMES (Py_Version < 0x030B0100)
 /* The traversal of the module `_asyncio` lists freed objects (CPython's gh-122695). */
 #define ASYNCIO_LISTS_FREED (PY_MINOR_VERSION == 12)
+/* A suspended greenlet's traversal lists what its frames hold. */
+#define GREENLETS_LIST_FRAMES (PY_MINOR_VERSION >= 15)
 /* A frame may hold a reference that no reference count includes. */
 #define STACKS_BORROW (PY_MINOR_VERSION >= 14)
 
@@ -228,15 +230,20 @@ static inline PyCodeObject *frame_code(Frame *frame)
     return (PyCodeObject *)ref_object(FRAME_CODE(frame));
 }
 
+/* Return the end of a suspended frame's evaluation stack, which follows its variables, or NULL. */
+static inline StackRef *stack_end(Frame *frame)
+{
+#if STACKS_BORROW
+    return frame->stackpointer;
+#else
+    return frame->stacktop < 0 ? NULL : frame->localsplus + frame->stacktop;
+#endif
+}
+
 /* A frame that was cleared has no variables, though their old addresses may still be there. */
 static inline int variable_count(Frame *frame)
 {
-#if STACKS_BORROW
-    int is_cleared = frame->stackpointer == frame->localsplus;
-#else
-    int is_cleared = frame->stacktop == 0;
-#endif
-    return is_cleared ? 0 : frame_code(frame)->co_nlocalsplus;
+    return stack_end(frame) == frame->localsplus ? 0 : frame_code(frame)->co_nlocalsplus;
 }
 
 static inline int frame_line(Frame *frame)

@@ -18,9 +18,13 @@
 #define MOST_WAITING 1024
 #define DEEPEST 32
 
+#define MANY_ENTRIES 100 /* The interpreter interns more strings than this as it starts. */
+
 static uintptr_t *youngest; /* the head of the collector's first list */
 
-int find_gc_lists(void)
+static PyObject *interned_mark; /* a string that only the table of interned strings has */
+
+static int find_gc_lists(void)
 {
     if (!HAS_GC_LISTS)
         return 0;
@@ -37,6 +41,12 @@ int find_gc_lists(void)
     Py_XDECREF(newest);
     Py_XDECREF(thresholds);
     return status;
+}
+
+int prepare_walk(void)
+{
+    interned_mark = PyUnicode_InternFromString("cyclecheck: this is the table of interned strings");
+    return interned_mark ? find_gc_lists() : -1;
 }
 
 static int is_on_a_gc_list(Class *cls, PyObject *object)
@@ -182,6 +192,14 @@ static void add_frame_slots(Writer *writer, Frame *frame, int skipped)
         add_ref_slot(writer, frame->localsplus[i], i < VARIABLE ? VARIABLE + i : INTERNAL, skipped);
 }
 
+static void skip_whole_frame(Writer *writer, Frame *frame)
+{
+    add_frame_slots(writer, frame, 1);
+    StackRef *end = stack_end(frame);
+    for (StackRef *ref = frame->localsplus + variable_count(frame); end && ref < end; ref++)
+        add_slot(writer, ref_object(*ref), SKIPPED);
+}
+
 /* A frame that is on a stack is no object. Its row has an odd address, which no object has. */
 static int64_t frame_address(Frame *frame) { return ADDRESS(frame) | 1; }
 
@@ -201,6 +219,8 @@ static void add_getter_slot(Writer *writer, PyObject *object, PyGetSetDef *gette
         for (frame = complete_frame(frame); frame; frame = complete_frame(frame->previous)) {
             put_reference(writer, frame_address(frame), label | NOT_COUNTED);
             push(writer, &writer->waiting, frame_address(frame));
+            if (GREENLETS_LIST_FRAMES && frame->owner == FRAME_OWNED_BY_THREAD)
+                skip_whole_frame(writer, frame);
         }
     Py_DECREF(value);
 }
@@ -232,6 +252,17 @@ static void add_slots(Writer *writer, Class *cls, PyObject *object)
 }
 
 static int stop_at_first(PyObject *target, void *unused) { return 1; }
+
+/* The collector may track this table, but its entries keep nothing alive. */
+static int is_table_of_interned_strings(PyObject *dict)
+{
+    PyObject *key, *value;
+    Py_ssize_t place = 0;
+    return PyDict_GET_SIZE(dict) > MANY_ENTRIES &&
+           ((PyDictObject *)dict)->ma_keys->dk_kind == DICT_KEYS_UNICODE && !is_locked(dict) &&
+           PyDict_Next(dict, &place, &key, &value) && key == value &&
+           PyDict_GetItem(dict, interned_mark);
+}
 
 /* The traversal of a dictionary leaves out keys that are all text, and values that its instance
  * has inline. A subclass's traversal counts for itself. */
@@ -275,7 +306,7 @@ static void write_object(Writer *writer, PyObject *object, int state, int ours)
                        ? writer->waiting.length + MOST_WAITING
                        : PY_SSIZE_T_MAX;
     writer->other_label = cls->role >= ROLE_LIST && cls->role <= ROLE_FROZENSET ? ITEM : INTERNAL;
-    if (cls->role == ROLE_DICT)
+    if (cls->role == ROLE_DICT && !is_table_of_interned_strings(object))
         write_entries(writer, cls, object);
     if (!PyDict_CheckExact(object)) {
         add_slots(writer, cls, object);

@@ -211,7 +211,7 @@ int add_writer(PyObject *module)
     static PyType_Spec spec = {"cyclecheck._probe._native.Writer", sizeof(Writer), 0,
                                Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_IMMUTABLETYPE,
                                slots};
-    PyObject *type = find_gc_lists() < 0 ? NULL : PyType_FromSpec(&spec);
+    PyObject *type = prepare_walk() < 0 ? NULL : PyType_FromSpec(&spec);
     int status = type ? PyModule_AddObjectRef(module, "Writer", type) : -1;
     Py_XDECREF(type);
     return status;

@@ -208,7 +208,7 @@ void describe_key(Writer *writer, PyObject *key, Py_ssize_t entries);
 
 /* ---- walk.c ---- */
 
-int find_gc_lists(void);
+int prepare_walk(void);
 void write_heap(Writer *writer, PyObject *tracked);
 void write_listed(Writer *writer, PyObject *list);
 void write_stand_in(Writer *writer, PyTypeObject *type, int64_t address, int64_t size);

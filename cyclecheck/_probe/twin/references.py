@@ -24,6 +24,7 @@ from cyclecheck._probe.twin.records import (
 Labelled = list[tuple[object, int]]
 
 _MOST_ATTRIBUTES = 30  # that the instances of a class share
+_INTERNED_MARK = sys.intern("cyclecheck: this is the table of interned strings")
 
 
 def inline_dict(obj: object) -> dict[str, Any] | None:
@@ -48,6 +49,8 @@ def inline_dict(obj: object) -> dict[str, Any] | None:
 
 def references(obj: Any, facts: ClassFacts) -> Labelled:
     """Return each reference that the traversal lists, after the entries of a dictionary."""
+    if type(obj) is dict and _INTERNED_MARK in obj:
+        return []  # The collector may track this table, but its entries keep nothing alive.
     inline = inline_dict(obj)
     listed = referents(obj)
     found = _entries(obj, listed) if facts.role is Role.DICT else []
