@@ -36,9 +36,9 @@ def load(path: str | os.PathLike[str]) -> Reading:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
         raise DamagedReading("its notes are not in their proper form") from None
-    if max(reading.states, default=0) > max(State):
+    if columns[Column.STATES].translate(None, delete=bytes(State)):
         raise DamagedReading("an object has an unknown state")
-    if min(reading.sizes, default=0) < 0 or sum(reading.sizes) >= 2**63:
+    if not loops.are_possible_sizes(reading.sizes):
         raise DamagedReading("an object has an impossible size")
     return reading
 

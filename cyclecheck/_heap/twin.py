@@ -38,6 +38,11 @@ def checksum(data: Any, start: int, /) -> int:
     return (sums[-1] + sum(sums) * 0x9E3779B97F4A7C16) % 2**64
 
 
+def are_possible_sizes(sizes: Ints, /) -> bool:
+    """Say whether no size is negative, and no sum of them can overflow."""
+    return min(sizes, default=0) >= 0 and sum(sizes) < 2**63
+
+
 def make_index(keys: Ints, /) -> Any:
     """Return what `look_up` needs to find positions in `keys`."""
     return {key: position for position, key in enumerate(keys)}

@@ -186,6 +186,13 @@ def test_only_the_collectors_objects_are_unexplained(implementation):
     assert list(view(implementation.unexplained(outside, states))) == [1, 4]
 
 
+@both
+def test_sizes_that_could_overflow_are_impossible(implementation):
+    cases = [[], [0, 2**63 - 1], [5, -1], [2**62, 2**62]]
+    verdicts = [implementation.are_possible_sizes(array("q", sizes)) for sizes in cases]
+    assert verdicts == [True, True, False, False]
+
+
 def test_the_checksum_agrees_with_the_twin_and_depends_on_the_order():
     rng = random.Random(0)
     for length in range(40):

@@ -1,3 +1,4 @@
+/* The bytes that each node dominates. */
 #include "loops.h"
 
 /* Semi-NCA (Georgiadis, 2005), without recursion. All arrays but `rank` are indexed by the rank of
@@ -74,6 +75,7 @@ static int find_dominators(Dominators *d)
         if (!pass && !(sources = malloc(4 * (size_t)ends[d->count] + 1)))
             break;
     }
+    d->label = d->rank; /* No rank is looked up from here on, so their memory is used again. */
     for (int32_t w = d->count - 1; sources && w > 0; w--) {
         for (int32_t e = ends[w - 1]; e < ends[w] && d->semi[w]; e++) {
             int32_t least = least_above(d, sources[e], w);
@@ -108,14 +110,14 @@ PyObject *dominators(PyObject *module, PyObject *arguments)
         return NULL;
     size_t length = (size_t)in[0].len / 4 - 1;
     Dominators d = {in[0].buf, in[1].buf, in[3].buf, .root_count = (int32_t)(in[3].len / 4)};
-    int32_t **arrays[] = {&d.rank, &d.semi, &d.label, &d.ancestor, &d.node, &d.parent};
+    int32_t **arrays[] = {&d.rank, &d.semi, &d.ancestor, &d.node, &d.parent};
     const int64_t *sizes = in[2].buf;
     int failed = 0;
     PyThreadState *state = PyEval_SaveThread();
-    for (int i = 0; i < 6; i++)
+    for (int i = 0; i < 5; i++)
         failed |= !(*arrays[i] = calloc(length + 1, 4));
     failed = failed || find_dominators(&d) < 0;
-    for (int i = 0; i < 4; i++)
+    for (int i = 0; i < 3; i++)
         free(*arrays[i]);
     PyEval_RestoreThread(state);
     PyObject *result = failed ? PyErr_NoMemory() : filled(length * 8, 0);

@@ -1,3 +1,4 @@
+/* The module, and the loops that are short. */
 #include "loops.h"
 
 #define WATCHED 255
@@ -55,6 +56,19 @@ static PyObject *checksum(PyObject *module, PyObject *arguments)
         sums += sum += ((unsigned char *)in.buf)[at];
     release(&in, 1);
     return PyLong_FromUnsignedLongLong(sum + sums * 0x9E3779B97F4A7C16u);
+}
+
+static PyObject *are_possible_sizes(PyObject *module, PyObject *arguments)
+{
+    Py_buffer in;
+    if (!PyArg_ParseTuple(arguments, "y*", &in))
+        return NULL;
+    const int64_t *sizes = in.buf;
+    Py_ssize_t length = in.len / 8, i = 0;
+    for (int64_t room = INT64_MAX; i < length && sizes[i] >= 0 && sizes[i] <= room; i++)
+        room -= sizes[i];
+    release(&in, 1);
+    return PyBool_FromLong(i == length);
 }
 
 static PyObject *make_index(PyObject *module, PyObject *arguments)
@@ -262,6 +276,7 @@ static PyObject *unexplained(PyObject *module, PyObject *arguments)
 }
 
 static PyMethodDef functions[] = {
+    {"are_possible_sizes", are_possible_sizes, METH_VARARGS, NULL},
     {"checksum", checksum, METH_VARARGS, NULL},
     {"differing", differing, METH_VARARGS, NULL},
     {"dominators", dominators, METH_VARARGS, NULL},

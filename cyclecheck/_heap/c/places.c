@@ -1,3 +1,4 @@
+/* Sort the nodes of a tree into places. ../places.py says what those are. */
 #include "loops.h"
 
 enum { BY_POSITION, ALIKE, BY_KEY, NAMESPACE, LAYOUT = 3, RECORD = 4 };
