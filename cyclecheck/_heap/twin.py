@@ -5,6 +5,7 @@ An argument is a view of a column, and a result is the bytes of one. Addresses, 
 """
 
 from array import array
+from bisect import bisect_left
 from collections.abc import MutableSequence, Sequence
 from itertools import accumulate
 from typing import Any
@@ -43,18 +44,25 @@ def are_possible_sizes(sizes: Ints, /) -> bool:
     return min(sizes, default=0) >= 0 and sum(sizes) < 2**63
 
 
-def make_index(keys: Ints, /) -> Any:
-    """Return what `look_up` needs to find positions in `keys`."""
-    return {key: position for position, key in enumerate(keys)}
+def make_index(keys: Ints, /) -> bytearray:
+    """Return what `look_up` needs to find positions in `keys`.
+
+    It is no dictionary, because the next Reading would list each integer in one as an object.
+    """
+    return bytearray(array("i", sorted(range(len(keys)), key=keys.__getitem__)))
 
 
-def look_up(index: Any, known: Ints, keys: Ints, /) -> bytearray:
+def look_up(index: bytearray, known: Ints, keys: Ints, /) -> bytearray:
     """Return the position of each of `keys` in `known`, whose keys are distinct, or -1."""
-    return bytearray(array("i", (index.get(key, -1) for key in keys)))
+    order, positions = memoryview(index).cast("i"), array("i")
+    for key in keys:
+        at = bisect_left(order, key, key=known.__getitem__)
+        positions.append(order[at] if at < len(order) and known[order[at]] == key else -1)
+    return bytearray(positions)
 
 
 def link_references(
-    index: Any,
+    index: bytearray,
     addresses: Ints,
     kinds: Any,
     counts: Any,
@@ -81,11 +89,11 @@ def link_references(
         and sum(starts) == len(wide) == len(labels)
     ):
         return -1
-    end = kept = 0
+    nodes, end, kept = memoryview(look_up(index, addresses, wide)).cast("i"), 0, 0
     for node in range(len(addresses)):
         begin, end = end, end + starts[node + 1]
         for edge in range(begin, end):
-            if (target := index.get(wide[edge])) is None:
+            if (target := nodes[edge]) < 0:
                 continue
             is_counted = not labels[edge] & NOT_COUNTED and counts[target] != uncounted
             if is_counted and counts[target] > -(2**31):

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.usefixtures("small_heap"), needs_c_reader, pytest.mark
 @pytest.mark.skipif(FREE_THREADED, reason="the twin cannot see a dead class there")
 def test_both_give_the_same_report():
     runs = [python("-m", repeats.__name__, cwd=ROOT, env=env) for env in ({}, ON_THE_TWIN)]
-    assert [done.stderr for done in runs] == ["", ""]
+    assert [len(done.stderr.splitlines()) for done in runs] == [0, 1]  # The twin announces itself.
     ours, theirs = (json.loads(done.stdout) for done in runs)
     assert ours == theirs
     assert len(ours[0][0]) >= 20

@@ -1,5 +1,6 @@
 """The loops over integers: the C against its twin, and dominators against their definition."""
 
+import gc
 import random
 from array import array
 from itertools import accumulate, chain
@@ -191,6 +192,11 @@ def test_sizes_that_could_overflow_are_impossible(implementation):
     cases = [[], [0, 2**63 - 1], [5, -1], [2**62, 2**62]]
     verdicts = [implementation.are_possible_sizes(array("q", sizes)) for sizes in cases]
     assert verdicts == [True, True, False, False]
+
+
+@both
+def test_an_index_has_no_objects_that_the_next_reading_would_list(implementation):
+    assert gc.get_referents(implementation.make_index(array("q", [1000, 2000]))) == []
 
 
 def test_the_checksum_agrees_with_the_twin_and_depends_on_the_order():

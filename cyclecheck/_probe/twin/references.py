@@ -99,11 +99,14 @@ def _may_have_dict(obj: object, listed: list[object]) -> bool:
     """Most functions and exceptions have none, and asking would give them one."""
     names = ("__globals__", "__builtins__", "__kwdefaults__") if type(obj) is FunctionType else ()
     others = [getattr(obj, name) for name in names]
-    return any(type(each) is dict and all(each is not o for o in others) for each in listed)
+    dicts = (each for each in listed if issubclass(type(each), dict))
+    return any(all(each is not other for other in others) for each in dicts)
 
 
 def _frame_slots(frame: FrameType, holder: object, listed: list[object]) -> Labelled:
-    slots: Labelled = [(frame, Label.FRAME_OBJECT), (frame.f_code, Label.INTERNAL)]
+    slots: Labelled = [(frame.f_code, Label.INTERNAL)]
+    if holder is not frame:
+        slots.append((frame, Label.FRAME_OBJECT))
     slots += [
         (f, Label.FUNCTION)
         for f in listed
