@@ -101,7 +101,9 @@ class Growers:
     def _example(self, place: int, how: How, nodes: list[int]) -> _Example:
         born, degree = self._change.is_born, self._reading.degree
         if how == "chain":
-            return self._link(place, max(nodes, key=born))
+            return self._link(
+                place, max(nodes, key=lambda n: (born(n), n != self._places.firsts[place]))
+            )
         node = max(nodes, key=lambda n: (born(n) == (how == "number"), degree(n)))
         entry = None if how in ("size", "number") else self._entry(node)
         return _Example(node, [] if entry is None else [entry], how == "number")
@@ -109,9 +111,9 @@ class Growers:
     def _link(self, place: int, link: int) -> _Example:
         """A tree is held by the old collection that gained a node, and a chain where it starts."""
         chain, reading = self._tree.chain(link), self._reading
-        head = next(n for n, node in enumerate(chain) if self._places.of_node[node] == place)
-        new = next((n for n in range(head, len(chain)) if self._change.is_born(chain[n])), head)
-        if new > head and reading.layout(chain[new - 1]) in (ALIKE, BY_KEY):
+        head, *links = (n for n, node in enumerate(chain) if self._places.of_node[node] == place)
+        new = next((n for n in links if {chain[n - 1], chain[n]} <= self._fresh), None)
+        if new is not None and reading.layout(chain[new - 1]) in (ALIKE, BY_KEY):
             is_attributes = chain[new - 1] in reading.labelled(chain[new - 2], Label.DICT)
             if not is_attributes:
                 return _Example(chain[new - 1], [chain[new]])

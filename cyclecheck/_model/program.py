@@ -70,7 +70,7 @@ class Program:
         return []
 
     def cython_getters(self, cls: "weakref.ref[type]") -> list[str]:
-        """Return the names of the fields and properties that a class of Cython's defines."""
+        """Return the names of the fields and properties of a class, if it is one of Cython's."""
         return []
 
     def allocation_site(self, block: int) -> str:

@@ -20,6 +20,7 @@ from cyclecheck._probe.introspect import (
     instance_dict,
     is_a,
     module_name,
+    mro,
     namespace,
 )
 from cyclecheck._probe.primitives import primitives
@@ -94,18 +95,17 @@ class RunningProgram(Program):
 
     def cython_getters(self, cls: "weakref.ref[type]") -> list[str]:
         alive = cls()
-        members = (
-            {}
-            if alive is None
-            else {k: v for k, v in list(namespace(alive).items()) if type(k) is str}
-        )
-        if not _is_cythons(members):
-            return []
-        return [
-            name
-            for name, member in members.items()
-            if type(member) is GetSetDescriptorType and not name.startswith("__")
+        bases = [
+            {name: each for name, each in list(namespace(base).items()) if type(name) is str}
+            for base in (() if alive is None else mro(alive))
         ]
+        members = (
+            [pair for base in bases for pair in base.items()]
+            if any(map(_is_cythons, bases))
+            else []
+        )
+        names = (name for name, each in members if type(each) is GetSetDescriptorType)
+        return [name for name in dict.fromkeys(names) if not name.startswith("__")]
 
     def allocation_site(self, block: int) -> str:
         return tracing.allocation_site(block)

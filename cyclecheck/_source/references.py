@@ -85,8 +85,7 @@ class _Plan:
         Cython gives a field the same kind of descriptor as a property, which may compute, cache or
         call back into Python. So none is called, and the name only offers those that there are.
         """
-        handles = [base.handle for base in self.cls.mro if base.handle]
-        names = [name for handle in handles for name in self._program.cython_getters(handle)]
+        names = self._program.cython_getters(self.cls.handle) if self.cls.handle else []
         if not names:
             return ""
         return printable(f".<{' or '.join(names)}?>") if len(names) <= _MAX_GUESSES else ".<field>"

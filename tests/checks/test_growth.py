@@ -358,3 +358,11 @@ def test_naming_holders_leaves_nothing_for_the_next_snapshot():
     """,
         env=UNTRACED,
     )
+
+
+def test_a_field_of_a_cython_class_is_the_cut():
+    random = pytest.importorskip("numpy.random")
+    holder = Node(seeds=random.SeedSequence([1]))
+    error = fails(assert_no_new_objects(lambda: holder.seeds.entropy.append(Node())))
+    assert cuts(error.report) == ["SeedSequence.<internal>"]
+    assert ".seeds.<field>[" in str(error)
