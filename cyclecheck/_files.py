@@ -12,6 +12,7 @@ MAX_BYTES = 64_000_000
 MAX_DEPTH = 16
 
 _TOKENS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 class FormatError(ValueError):
@@ -78,7 +79,7 @@ def _parse(data: bytes) -> object:
         raise FormatError("it is empty")
     depth = 0
     for match in _TOKENS.finditer(text):
-        depth += (match[0] in ("[", "{")) - (match[0] in ("]", "}"))
+        depth += _DEPTH_CHANGE.get(match[0], 0)
         if depth > MAX_DEPTH:
             raise FormatError(f"it is nested more than {MAX_DEPTH} levels deep")
     try:

@@ -9,12 +9,14 @@ from operator import itemgetter
 from typing import Any
 
 from cyclecheck._heap.components import cyclic_components, has_loop
-from cyclecheck._model.shapes import Link, Reference, Shape
+from cyclecheck._model.shapes import Link, Shape, ShapeEdge
 
-_BUDGET = 20_000_000  # edges to visit before settling for a larger set
+# After visiting this many edges, the search settles for a larger set of cuts.
+_BUDGET = 20_000_000
 
-#: A kind of edge: the kinds of object at its ends, and the reference between them.
-Edges = list[tuple[int, Reference, int]]
+Edges = list[ShapeEdge]
+#: The lower a rank, the better the place to cut. Its first item says how hard the edit is.
+Rank = tuple[Any, ...]
 
 
 class Tangle:
@@ -65,7 +67,7 @@ class Tangle:
 class Cut:
     """All the edges of a shape that one edit removes."""
 
-    rank: tuple[Any, ...]  # the lower, the better a place to cut; first comes how hard it is
+    rank: Rank
     links: list[Link] = field(default_factory=list)
     edges: Edges = field(default_factory=list)
 
@@ -74,9 +76,7 @@ class Cut:
         return self.links[0][1].key == ".__mro__"
 
 
-def candidates(
-    tangle: Tangle, judge: Callable[[Link], tuple[Hashable, tuple[Any, ...]]]
-) -> list[Cut]:
+def candidates(tangle: Tangle, judge: Callable[[Link], tuple[Hashable, Rank]]) -> list[Cut]:
     """Return the possible cuts, best first. `judge` says which cut a link is in, and its rank."""
     groups: dict[Hashable, Cut] = {}
     for link, edges in tangle.links.items():
@@ -110,7 +110,7 @@ def choose_cuts(
     # Put the references back from the hardest to cut to the easiest. One that closes a loop is a
     # cut. Halving finds those in a few passes over the graph.
     successors: list[list[int]] = [[] for _ in range(size)]
-    if _restore(others[1:], successors):  # mostly the best one is enough
+    if _restore(others[1:], successors):  # Mostly the best cut is enough.
         return classes if _restore(others[:1], successors) else others[:1] + classes
     cuts: list[Cut] = []
     pending = [others[::-1]]

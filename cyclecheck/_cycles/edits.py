@@ -26,8 +26,9 @@ from cyclecheck._source.bytecode import body_of, read
 from cyclecheck._source.lines import Lines
 from cyclecheck._source.surroundings import Surroundings, surroundings_of
 
-_REMEMBERED = 50_000
-# Comprehensions, which from Python 3.12 have no frame, and the ids in generated names.
+_MAX_EDITS = 50_000
+# A fingerprint leaves out comprehensions, which from Python 3.12 have no frame, and the ids in
+# generated names.
 _UNSTABLE = re.compile(r"(\.<locals>)?\.<(list|set|dict)comp>|[0-9a-f]{12,}")
 
 
@@ -67,39 +68,42 @@ class Edits:
     def __init__(self, program: Program, origin: Origin, packages: tuple[str, ...]) -> None:
         self._program, self._origin, self._packages = program, origin, packages
         self._lines = Lines(origin, self._surroundings())
-        self.owners = self._lines.around.owners
-        self._known: dict[Link, tuple[Edit, bool]] = {}
-        self.particular = 0  # the edits given out that might differ for another checked function
-        #: What tells the checked function from the others of its module.
+        self.owners = self._lines.surroundings.owners
+        self._by_link: dict[Link, tuple[Edit, bool]] = {}
+        #: This counts the edits given out that might differ for another checked function.
+        self.function_specific = 0
+        #: This tells the checked function from the others of its module.
         self.checked = origin.qualname, body_of(origin.code, origin.module) if origin.code else None
 
     @property
     def surroundings_number(self) -> int:
-        return self._lines.around.number
+        return self._lines.surroundings.number
 
-    def checked_code_stays_out(self, attributes: Iterable[str]) -> bool:
-        return self._lines.stays_out(attributes)
+    def checked_code_may_set(self, attributes: Iterable[str]) -> bool:
+        return self._lines.checked_code_may_set(attributes)
 
     def _surroundings(self) -> Surroundings:
         module, qualname = self._origin.module, self._origin.qualname
         return surroundings_of(self._program, module, ".test" in f".{qualname}", self._packages)
 
-    def look_again(self) -> None:
+    def notice_new_modules(self) -> None:
         """Take in the modules that a long program has imported since its last cycle."""
-        if (surroundings := self._surroundings()) is not self._lines.around:
+        if (surroundings := self._surroundings()) is not self._lines.surroundings:
             self._lines = Lines(self._origin, surroundings)
 
     def of(self, link: Link) -> Edit:
-        if (known := self._known.get(link)) is None:
-            if len(self._known) > _REMEMBERED:
-                self._known.clear()
+        if (known := self._by_link.get(link)) is None:
+            if len(self._by_link) > _MAX_EDITS:
+                self._by_link.clear()
             edit = self._find(*link)
             is_general = self._is_general(link, edit)
             if not edit.assignment.site:
                 edit = replace(edit, assignment=self._lines.last_resort())
-            known = self._known[link] = edit, is_general
-        self.particular += not known[1]
-        return known[0]
+            known = self._by_link[link] = edit, is_general
+        edit, is_general = known
+        if not is_general:
+            self.function_specific += 1
+        return edit
 
     def _is_general(self, link: Link, edit: Edit) -> bool:
         """Say whether an edit lies in a library, and took no search of what the check calls."""
@@ -109,7 +113,7 @@ class Edits:
         return bool(is_library and (is_sure or is_exec))
 
     def _find(self, source: Node, reference: Reference, target: Node) -> Edit:
-        if target.role == "class":  # a class that is made once settles every loop through it
+        if target.role == "class":  # A class that is made once settles every loop through it.
             return self._class(target)
         if enters_namespace(source, reference, target):
             return self._namespace(source)
@@ -130,7 +134,7 @@ class Edits:
         if not found.site:
             outside = self._lines.attribute(source, name, target)
             if outside is None and (call := self._lines.construction(source, name)):
-                found = Assignment(call.site, home, value=Value.GIVEN)  # the class still sets it
+                found = Assignment(call.site, home, value=Value.GIVEN)  # The class still sets it.
         elif not self.owners.is_checked(found.module):
             outside = self._lines.attribute_in_checked_code(source, name, target)
             outside = outside and outside._replace(site=f"{outside.site} or {found.site}")
@@ -144,7 +148,7 @@ class Edits:
         if reference.key[1:].isidentifier():
             found = self._lines.attribute(source, reference.key[1:], target)
         found = found or Assignment()
-        places = [_eldest(source), (source.module, source.name)]
+        places = [_topmost_class(source), (source.module, source.name)]
         in_test = self.owners.is_test(found.module)
         if not in_test and self._lines.is_only_setter(found, reference.key[1:]):
             places[0] = found.module, found.function
@@ -187,7 +191,7 @@ class Edits:
 
     def _namespace(self, generated: Node) -> Edit:
         given = " ".join(generated.given or ())
-        if "__spec__" in given:  # the namespace of a module that was dropped
+        if "__spec__" in given:  # It is the namespace of a module that was dropped.
             keys = self._keys((generated.module, ""), "namespace")
             name = f"globals of module {generated.module}"
             return Edit(name, _definition(generated.body), generated.module, *keys)
@@ -215,7 +219,9 @@ class Edits:
             return found.module, found.function
         return self._origin.module, self._origin.qualname
 
-    def _keys(self, place: tuple[str, str], *whats: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def _keys(
+        self, place: tuple[str, str], *members: str
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Return the fingerprints of something in a class or a function, and the moved ones."""
         module, qualname = (_UNSTABLE.sub("", name) for name in place)
         moved = []
@@ -225,8 +231,8 @@ class Edits:
             if test == self._origin.qualname:
                 moved.append(f"{self._names_in_test} {inner}")
         return (
-            tuple(digest("cut", module, qualname, what) for what in whats),
-            tuple(digest("moved cut", scope, what) for scope in moved for what in whats),
+            tuple(digest("cut", module, qualname, member) for member in members),
+            tuple(digest("moved cut", scope, member) for scope in moved for member in members),
         )
 
     @cached_property
@@ -242,12 +248,16 @@ def _definition(body: Body | None, value: Value = Value.UNKNOWN) -> Assignment:
     )
 
 
-def _eldest(node: Node) -> tuple[str, str]:
-    """Return the module and name of a node's eldest base class within its own package."""
+def _topmost_class(node: Node) -> tuple[str, str]:
+    """Return the module and name of a node's topmost base class within its own package."""
     if node.role != "object":
         return "", node.role
-    kin = [base for base in node.bases if package(base) == package(node.module)]
-    if not kin:
+    in_package = [base for base in node.bases if package(base) == package(node.module)]
+    if not in_package:
         return node.module, node.name
-    module = node.module if kin[-1].startswith(node.module + ".") else kin[-1].rpartition(".")[0]
-    return module, kin[-1].removeprefix(module + ".")
+    module = (
+        node.module
+        if in_package[-1].startswith(node.module + ".")
+        else in_package[-1].rpartition(".")[0]
+    )
+    return module, in_package[-1].removeprefix(module + ".")

@@ -13,7 +13,7 @@ from cyclecheck._model.frameworks import Framework
 from cyclecheck._model.shapes import Link, Node, Reference, ReferenceKind
 from cyclecheck._model.source import Value
 
-_BUDGET = 2_000_000  # edges to visit, for all the cuts of a shape, in trying hints
+_BUDGET = 2_000_000  # Trying the hints for all the cuts of a shape visits this many edges.
 _CAUGHT = "a traceback holds the frame that caught the exception. "
 _GENERATOR = "a suspended generator or coroutine holds its variables. "
 
@@ -51,6 +51,8 @@ HINTS = {
     "weak": "make .{name} weak (weakref.ref or weakref.proxy), or clear it when you are done with "
     "the {holder}.",
     "attribute": "clear .{name} when you are done with the {holder}.",
+    "unnamed attribute": "the attribute's name is made at run time, so it is not shown. Delete the "
+    "attribute when you are done with the {holder}.",
     "item": "an item leads back to its container. Remove it when you are done with it.",
 }
 
@@ -76,6 +78,8 @@ class Hints:
         reference = loop[0][1]
         name = reference.name.rpartition(" ")[2].removeprefix(".f_locals").strip(".[']")
         hint = HINTS.get(self._choose(cut, edit, loop), "")
+        if name.startswith("<") and "{name}" in hint:  # The program's code does not have the name.
+            hint = HINTS["unnamed attribute"] if reference.kind is ReferenceKind.ATTRIBUTE else ""
         return hint.format(name=name, holder=edit.name.removesuffix(reference.key).split(".")[-1])
 
     def _choose(self, cut: Cut, edit: Edit, loop: Sequence[Link]) -> str:
@@ -118,9 +122,9 @@ class Hints:
             borrowed = edit.assignment.value is Value.GIVEN or self._points_back(loop[0])
             weak = (borrowed or len(loop) == 1) and all(target.weak for *_, target in cut.links)
             return "weak" if weak else "attribute"
-        return {ReferenceKind.ITEM: "item", ReferenceKind.SPECIAL: "attribute"}.get(
-            reference.kind, ""
-        )
+        if reference.kind is ReferenceKind.SPECIAL:
+            return "attribute"
+        return "item" if reference.kind is ReferenceKind.ITEM else ""
 
     def _only_its_traceback_loops(self, cut: Cut, edit: Edit) -> bool:
         """Say whether the stored exception leads back only by the traceback that it came with.

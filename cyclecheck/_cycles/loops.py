@@ -1,12 +1,14 @@
 """For each cut, find the shortest loop that it alone breaks. Ties go by name, never by order."""
 
 from cyclecheck._cycles.cuts import Cut
-from cyclecheck._model.shapes import Reference, Shape
+from cyclecheck._model.shapes import Shape, ShapeEdge
 
-Loop = list[tuple[int, Reference, int]]
+Loop = list[ShapeEdge]
 
-_BUDGET = 100_000  # nodes to visit, for all cuts together, in search of a shorter loop
-_LONG_RING = 1000  # too long to compare the places at which it could start
+# The search for shorter loops visits about this many nodes, for all the cuts together.
+_BUDGET = 100_000
+# A longer ring is taken from any edge of its cut, since comparing all its starts costs too much.
+_LONG_RING = 1000
 
 
 def find_loops(shape: Shape, cuts: list[Cut]) -> list[Loop]:
@@ -14,12 +16,12 @@ def find_loops(shape: Shape, cuts: list[Cut]) -> list[Loop]:
     if len(cuts) == 1 and len(shape.edges) == len(shape.nodes) > _LONG_RING:
         leaving = {edge[0]: edge for edge in shape.edges}
         if len(leaving) == len(shape.nodes):
-            return [_around(leaving, cuts[0])]
+            return [_whole_ring(leaving, cuts[0])]
     search = _Search(shape, cuts)
     return [search.best(cut, _BUDGET // len(cuts)) for cut in cuts]
 
 
-def _around(leaving: dict[int, tuple[int, Reference, int]], cut: Cut) -> Loop:
+def _whole_ring(leaving: dict[int, ShapeEdge], cut: Cut) -> Loop:
     """Return the loop through a cut, in a shape in which each node has one reference."""
     loop = [edge := cut.edges[0]]
     home = edge[0]
@@ -31,18 +33,18 @@ def _around(leaving: dict[int, tuple[int, Reference, int]], cut: Cut) -> Loop:
 class _Search:
     def __init__(self, shape: Shape, cuts: list[Cut]) -> None:
         self.nodes = nodes = shape.nodes
-        self.backward: list[Loop] = [[] for _ in nodes]
+        self.backward: list[list[ShapeEdge]] = [[] for _ in nodes]
         removed = {id(edge) for cut in cuts for edge in cut.edges}
         self._add([e for e in shape.edges if id(e) not in removed and nodes[e[2]].role != "class"])
 
-    def _add(self, edges: Loop) -> None:
+    def _add(self, edges: list[ShapeEdge]) -> None:
         for edge in edges:
             self.backward[edge[2]].append(edge)
 
-    def _label(self, edge: tuple[int, Reference, int]) -> tuple[str, str]:
-        # By the former keys, or a fingerprint of scheme 1 could come from another loop.
-        reference, target = edge[1], self.nodes[edge[2]]
-        return reference.former_key or reference.key, target.former_key or target.key
+    def _label(self, edge: ShapeEdge) -> tuple[str, str]:
+        """A tie goes by the keys that are hashed, so that it cannot change a fingerprint."""
+        _, reference, target = edge
+        return reference.key, self.nodes[target].key_with_folders or self.nodes[target].key
 
     def best(self, cut: Cut, budget: int) -> Loop:
         self._add(cut.edges)
@@ -63,12 +65,13 @@ class _Search:
     def _order(self, loop: Loop) -> tuple[int, list[tuple[str, str]], list[str]]:
         return len(loop), list(map(self._label, loop)), [edge[1].name for edge in loop]
 
-    def _through(self, first: tuple[int, Reference, int], limit: int) -> tuple[Loop, int]:
+    def _through(self, first: ShapeEdge, limit: int) -> tuple[Loop, int]:
         """Return the best loop of at most `limit` edges that starts with `first`, and the cost."""
         home, _, start = first
         distance = {home: 0}
         queue = [home]
-        homeward: dict[int, Loop] = {}  # so that a node with many references is not read whole
+        # Keeping the edges that lead home spares reading all of a node's references again.
+        homeward: dict[int, list[ShapeEdge]] = {}
         for node in queue:
             steps = distance[node] + 1
             if steps >= limit or (start in distance and steps > distance[start]):

@@ -12,28 +12,29 @@ from cyclecheck._cycles.parts import Explanation, explain
 from cyclecheck._model.rules import Rules
 from cyclecheck._model.shapes import ReferenceKind, Shape
 
-_REMEMBERED = 1000  # shapes, of at most this many edges each
+_MAX_SHAPES = 1000
+_MAX_EDGES = 1000  # A larger shape is not remembered.
 
-_known: dict[Hashable, Explanation] = {}
+_explanations: dict[Hashable, Explanation] = {}
 
 
 def explain_once(shape: Shape, rules: Rules, edits: Edits) -> Explanation:
-    if len(shape.edges) > _REMEMBERED:
+    if len(shape.edges) > _MAX_EDGES:
         return explain(shape, rules, edits)
     key = (shape, rules.settings, edits.surroundings_number)
     own_key = (key, edits.checked)
-    if (found := _known.get(own_key)) is not None:
+    if (found := _explanations.get(own_key)) is not None:
         return found
     names = {name.key[1:] for _, name, _ in shape.edges if name.kind is ReferenceKind.ATTRIBUTE}
-    is_apart = edits.checked_code_stays_out(names)
-    if not is_apart or (found := _known.get(key)) is None:
-        before = edits.particular
+    can_share = not edits.checked_code_may_set(names)
+    if not can_share or (found := _explanations.get(key)) is None:
+        before = edits.function_specific
         found = explain(shape, rules, edits)
         # The classes that a test defines are noise in that test alone.
-        is_general = edits.particular == before and all(n.role != "class" for n in shape.nodes)
-        if len(_known) > _REMEMBERED:
-            _known.clear()
-        if is_apart and is_general:
-            _known[key] = found
-    _known[own_key] = found
+        has_class = any(node.role == "class" for node in shape.nodes)
+        if len(_explanations) > _MAX_SHAPES:
+            _explanations.clear()
+        if can_share and edits.function_specific == before and not has_class:
+            _explanations[key] = found
+    _explanations[own_key] = found
     return found

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Hashable
 from functools import cached_property
-from typing import Any
 
-from cyclecheck._cycles.cuts import Cut, Tangle, candidates, choose_cuts
+from cyclecheck._cycles.cuts import Cut, Rank, Tangle, candidates, choose_cuts
 from cyclecheck._cycles.edits import Edits, enters_namespace
 from cyclecheck._model.shapes import Link, ReferenceKind, cut_name
 from cyclecheck._model.source import Value
@@ -14,7 +13,7 @@ from cyclecheck._source.owners import Standing
 _NAMED_AS_BACK = re.compile(r"(?<![a-z])(parent|owner|prev|back(?!end|ground))", re.IGNORECASE)
 # An object can own its `context` or its `root`, so these count only if it did not make the value.
 _OFTEN_BACK = re.compile(r"root|graph|manager|context|self", re.IGNORECASE)
-_KINDS = len(ReferenceKind) + 1  # the steps of difficulty within one standing
+_KINDS = len(ReferenceKind) + 1  # Each standing has this many steps of difficulty.
 
 
 class Ranking:
@@ -26,7 +25,8 @@ class Ranking:
         ranked = candidates(self._tangle, self.judge)
         return choose_cuts(self._tangle.shape, ranked, lambda cut: self.points_back(cut.links[0]))
 
-    def judge(self, link: Link) -> tuple[Hashable, tuple[Any, ...]]:
+    def judge(self, link: Link) -> tuple[Hashable, Rank]:
+        """Return what names the cut that a link is in, and its rank."""
         source, reference, target = link
         name = cut_name(source, reference)
         group: Hashable = (name, source.module)
@@ -47,7 +47,7 @@ class Ranking:
             not self._declared_back(link),
             not self._shared(link),
             found.value is not Value.GIVEN and not edit.from_outside,
-            found.function.endswith("__init__"),  # the other end was attached later
+            found.function.endswith("__init__"),  # The other end was attached later.
             in_test,
             not owners.is_checked(edit.module),
         )

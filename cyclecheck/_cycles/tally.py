@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from cyclecheck._cycles.describe import Part
 from cyclecheck._cycles.edits import Edits
 from cyclecheck._cycles.memo import explain_once
-from cyclecheck._cycles.parts import Explanation, Part
+from cyclecheck._cycles.parts import Explanation
 from cyclecheck._cycles.shape import NamedCycle
 from cyclecheck._heap.garbage import Garbage
 from cyclecheck._model.cycles import Cycle
@@ -15,7 +16,7 @@ from cyclecheck._model.rules import FIRST_IMPORT, MOCKS, Rules, mock_by_products
 from cyclecheck._model.shapes import Route, Shape, package
 from cyclecheck._source.references import Namer
 
-_NOTABLE = 256  # bytes of payload that are worth a line
+_MIN_PAYLOAD = 256  # A payload of fewer bytes is not worth a line.
 
 
 @dataclass(slots=True)
@@ -36,7 +37,7 @@ class Tally:
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
-        self._edits: Edits | None = None  # a clean check has no use for them
+        self._edits: Edits | None = None  # A clean check has no use for them.
         self._totals: dict[str, _Total] = {}
         self._set_aside: Counter[str] = Counter()
         self._accepted: set[str] = set()
@@ -56,9 +57,9 @@ class Tally:
             members, sharers = piece.members, len(piece.parts)
             size = sum(map(cycle.bytes.__getitem__, members)) // sharers
             objects = -(-sum(map(cycle.objects.__getitem__, members)) // sharers)
-            held = _Held(cycle, members)
+            occurrence = _Occurrence(cycle, members)
             for part in piece.parts:
-                total = self._total(part, held, size)
+                total = self._total(part, occurrence, size)
                 total.count += cycle.repeats or 1
                 total.estimated |= cycle.estimated
                 total.objects += objects
@@ -68,19 +69,21 @@ class Tally:
         if self._edits is None:
             self._edits = Edits(self._rules.program, self._rules.origin, self._rules.packages)
         elif not is_repeat:
-            self._edits.look_again()
+            self._edits.notice_new_modules()
         explained = explain_once(shape, self._rules, self._edits)
         self._accepted |= explained.accepted
         return explained
 
-    def _total(self, part: Part, held: "_Held", size: int) -> _Total:
+    def _total(self, part: Part, occurrence: "_Occurrence", size: int) -> _Total:
         """Return the total for a part, once its example has learnt from this occurrence."""
         finding = part.finding
         total = self._totals.get(finding.fingerprint)
         if total is None:
-            total = self._totals[finding.fingerprint] = _Total(held.example(part), size, finding)
-        elif size > 1.25 * total.largest and not held.cycle.repeats:
-            (total.example,) = merge_findings([total.example, held.example(part)])
+            total = self._totals[finding.fingerprint] = _Total(
+                occurrence.example(part), size, finding
+            )
+        elif size > 1.25 * total.largest and not occurrence.cycle.repeats:
+            (total.example,) = merge_findings([total.example, occurrence.example(part)])
             total.largest = size
         elif finding is not total.last and finding != total.last:
             (total.example,) = merge_findings([total.example, finding])
@@ -106,11 +109,12 @@ class Tally:
             findings.remove(finding)
             set_aside[MOCKS] += finding.count
         aside = dict(sorted(set_aside.items()))
-        return Result(merge_findings(findings), aside, tuple(notes), {}, by_cut, accepted)
+        merged = merge_findings(findings)
+        return Result(merged, aside, tuple(notes), by_cut=by_cut, accepted=accepted)
 
 
-class _Held:
-    """What only the live objects of one piece can tell. It is asked once for all its parts."""
+class _Occurrence:
+    """One occurrence of a piece. Its payload is looked up once, for all the piece's parts."""
 
     __slots__ = ("_members", "_payload", "cycle")
 
@@ -141,4 +145,4 @@ class _Held:
 def _is_notable(route: Route, size: int) -> bool:
     """A finished frame holds those that called it, ours among them. Only their data is news."""
     ours = any(package(node.module) == "cyclecheck" for _, node in route.steps)
-    return size >= _NOTABLE and route.end.role != "frame" and not ours
+    return size >= _MIN_PAYLOAD and route.end.role != "frame" and not ours

@@ -2,31 +2,30 @@
 
 import sys
 
-from cyclecheck._model.shapes import Node, Reference, ReferenceKind, cut_name, package
+from cyclecheck._model.shapes import Link, Node, Reference, ReferenceKind, cut_name, package
 from cyclecheck._model.survivors import Held
-
-Hops = list[tuple[Node, Reference, Node]]
 
 _NAMESPACES = ("types.SimpleNamespace", "_thread._local")
 
 
-def named_step(hops: Hops, fields: bool = False, links: bool = False) -> int | None:
-    """Return the place of the last reference that somebody's code names.
+def _named_step(hops: list[Link], with_fields: bool) -> int:
+    """Return the place of the last reference that somebody's code names, or else 0.
 
-    With `fields`, the public fields of extension types count too. With `links`, only a reference
-    that repeats is a link of a chain; scheme 1 took any between two objects of one class for one.
+    `with_fields`, the public fields of extension types count too.
     """
     named = [
-        n
-        for n, (node, name, _) in enumerate(hops)
-        if node.module and (name.kind <= ReferenceKind.LOCAL or (fields and _is_field(node, name)))
+        number
+        for number, (source, name, _) in enumerate(hops)
+        if source.module
+        and (name.kind <= ReferenceKind.LOCAL or (with_fields and _is_field(source, name)))
     ]
     # A leak of linked objects is held where the chain starts, not by its last link.
-    while len(named) > 1 and hops[named[-1]][0].key == hops[named[-1]][2].key:
-        if links and hops[named[-1]][1].key not in (hops[n][1].key for n in named[:-1]):
+    while len(named) > 1:
+        source, name, target = hops[named[-1]]
+        if source.key != target.key or all(hops[n][1].key != name.key for n in named[:-1]):
             break
         named.pop()
-    return named[-1] if named else 0 if hops else None
+    return named[-1] if named else 0
 
 
 def holder_step(survivors: Held) -> tuple[int, int] | None:
@@ -35,10 +34,11 @@ def holder_step(survivors: Held) -> tuple[int, int] | None:
     It is a named reference, and goes on through literal keys and the attributes of namespaces.
     """
     hops = survivors.route.hops()
-    held = hops[: survivors.held_steps] or hops[:1]  # even the root is new if the code imported it
-    first = last = named_step(held, fields=survivors.keys > 1, links=True)
-    if first is None or last is None:
+    if not hops:
         return None
+    # Even the root is new if the checked code imported it.
+    held = hops[: survivors.held_steps] or hops[:1]
+    first = last = _named_step(held, with_fields=survivors.keys > 1)
     # A dictionary that the collector has only begun to track looks new, so one key may follow.
     limit = max(len(held), min(first + 2, len(hops)) if survivors.keys == 1 else 0)
     while last + 1 < limit and last - first < survivors.keys and _is_spelled(hops[last + 1]):
@@ -53,14 +53,14 @@ def _is_field(source: Node, name: Reference) -> bool:
     )
 
 
-def _is_spelled(hop: tuple[Node, Reference, Node]) -> bool:
+def _is_spelled(hop: Link) -> bool:
     source, name, _ = hop
     if name.kind is ReferenceKind.ITEM:
         return name.key != "[*]"
     return name.kind is ReferenceKind.ATTRIBUTE and source.key in _NAMESPACES
 
 
-def cut_text(hops: Hops, first: int, last: int) -> str:
+def cut_text(hops: list[Link], first: int, last: int) -> str:
     rest = "".join(name.key for _, name, _ in hops[first + 1 : last + 1])
     source, name, _ = hops[first]
     if rest and name.kind in (ReferenceKind.CLOSURE, ReferenceKind.LOCAL):

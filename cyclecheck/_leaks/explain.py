@@ -5,35 +5,36 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from cyclecheck._leaks import hints
-from cyclecheck._leaks.cuts import Hops, cut_text, holder_step, named_step
+from cyclecheck._leaks.cuts import cut_text, holder_step
+from cyclecheck._model import migrations
 from cyclecheck._model.drawing import Drawing, Hop
 from cyclecheck._model.findings import Detail, Finding, Kind
-from cyclecheck._model.fingerprints import digest, fingerprint
+from cyclecheck._model.fingerprints import digest, fingerprint, holder_fingerprint
 from cyclecheck._model.rules import Rules
-from cyclecheck._model.shapes import Node, ReferenceKind, Route, cut_name, package
+from cyclecheck._model.shapes import Link, Node, ReferenceKind, Route, cut_name, package
 from cyclecheck._model.survivors import Drift, Held, Hidden, Survivors, Tensors, Unended
 from cyclecheck._model.text import counted, printable, size
 from cyclecheck._resources.explain import explain_resource
 
 _TASKS = {"_asyncio.Task", "asyncio.tasks.Task"}
-_STEPS_SPELLED = 14
-_TENSOR_KINDS = 3
-
+_MAX_STEPS_SPELLED = 14
+_MAX_TENSOR_KINDS = 3
+_SECOND_ROUTE = 1_000_000  # Its nodes are numbered from here, apart from those of the first.
 
 _Facts = list[tuple[str, str]]
 
 
 @dataclass(slots=True)
-class _Story:
+class _Explanation:
     """The part of a finding that depends on the kind of its holder."""
 
     kind: Kind
     route: Route
     fingerprint: str
     fix: str
-    drawing: Drawing
+    drawing: Drawing = field(default_factory=Drawing)
     facts: _Facts = field(default_factory=list)
-    cut: int | None = None  # the step at which it starts
+    cut: int | None = None  # the step of the route at which the cut starts
     cuts: tuple[str, ...] = ()
     former: tuple[str, ...] = ()
     has_path: bool = True
@@ -43,24 +44,24 @@ def explain_leak(survivors: Survivors, rules: Rules, growth: bool = False) -> Fi
     """With `growth`, the finding is of that kind, and marks the line that adds to the holder."""
     if isinstance(survivors, Unended):
         drawing = Drawing()
-        drawing.add(_numbered(survivors.route, 0), None)
+        drawing.add(_numbered(survivors.route), None)
         way = expression(survivors.route) if drawing.paths else ""
         holder = Detail(tuple(drawing.labels), tuple(drawing.paths), way)
         return explain_resource(survivors, holder, rules.origin)
     if isinstance(survivors, Drift):
-        finding = _finding(survivors, _drift_story(survivors), rules)
+        finding = _finding(survivors, _explain_drift(survivors), rules)
         return as_growth(finding, survivors.gain.series, "references")
     if isinstance(survivors, Hidden):
-        finding = _finding(survivors, _hidden_story(survivors, rules), rules)
+        finding = _finding(survivors, _explain_hidden(survivors, rules), rules)
     else:
         assert isinstance(survivors, Held)
-        finding = _finding(survivors, _held_story(_from_task(survivors), rules, growth), rules)
+        finding = _finding(survivors, _explain_held(_from_task(survivors), rules, growth), rules)
     return as_growth(finding, survivors.gain.series, "bytes") if growth else finding
 
 
-def _finding(survivors: Survivors, story: _Story, rules: Rules) -> Finding:
-    route, drawing = story.route, story.drawing
-    facts = [*_tensor_facts(survivors.tensors), *story.facts]
+def _finding(survivors: Survivors, explanation: _Explanation, rules: Rules) -> Finding:
+    route, drawing = explanation.route, explanation.drawing
+    facts = [*_tensor_facts(survivors.tensors), *explanation.facts]
     if survivors.others_part:
         others = size(survivors.others_part)
         facts.append(("Shared", f"it holds another {others}, which counts with its other holders"))
@@ -69,77 +70,72 @@ def _finding(survivors: Survivors, story: _Story, rules: Rules) -> Finding:
     if not drawing.labels:
         drawing.number((0, route.start))
     nodes = [route.start, *(node for _, node in route.steps)]
-    modules = [node.module for node in nodes[story.cut or 0 :] + nodes if node.module]
+    modules = [node.module for node in nodes[explanation.cut or 0 :] + nodes if node.module]
     return Finding(
-        kind=story.kind,
-        fingerprint=story.fingerprint,
+        kind=explanation.kind,
+        fingerprint=explanation.fingerprint,
         owner=package(modules[0] if modules else rules.origin.module),
         count=survivors.count,
         objects=survivors.objects,
         bytes=survivors.bytes,
-        cuts=story.cuts,
+        cuts=explanation.cuts,
         _detail=Detail(
             nodes=tuple(drawing.labels),
             paths=tuple(drawing.paths),
-            expression=expression(route) if story.has_path else "",
+            expression=expression(route) if explanation.has_path else "",
             facts=tuple(facts),
-            fix=story.fix,
+            fix=explanation.fix,
             packages=tuple(sorted({package(module) for module in modules})),
         ),
-        _former=story.former,
+        _former=explanation.former,
     )
 
 
-def _held_story(held: Held, rules: Rules, growth: bool) -> _Story:
+def _explain_held(held: Held, rules: Rules, growth: bool) -> _Explanation:
     route, hops = held.route, held.route.hops()
     first, last = holder_step(held) or (None, None)
     # One holder is one leak, however it is reached and whatever it holds.
-    mark = _first_fingerprint(hops, first, route)
-    story = _Story(
-        "retained",
-        route,
-        mark,
-        hints.for_leak(held, rules.program.frameworks()),
-        Drawing(),
-        cut=first,
-    )
-    story.drawing.add(_numbered(route, 0), last, held.added_at if growth else None)
+    key = holder_fingerprint(route, first)
+    fix = hints.for_leak(held, rules.program.frameworks())
+    explanation = _Explanation("retained", route, key, fix, cut=first)
+    explanation.drawing.add(_numbered(route), last, held.added_at if growth else None)
     if first is not None and last is not None:
-        story.cuts = (cut_text(hops, first, last),)
-        if more := [*_user_of(hops, first), *(hop[1].key for hop in hops[first + 1 : last + 1])]:
-            story.fingerprint = digest(mark, *more)
-    # Scheme 1 looked for the cut all the way to the leaked object.
-    formers = {mark, _first_fingerprint(hops, named_step(hops), route)}
-    story.former = tuple(sorted(formers - {story.fingerprint}))
+        explanation.cuts = (cut_text(hops, first, last),)
+        keys = [name.key for _, name, _ in hops[first + 1 : last + 1]]
+        if distinctions := [*_users_name_for(hops, first), *keys]:
+            explanation.fingerprint = digest(key, *distinctions)
+    explanation.former = tuple(
+        sorted(migrations.former_of_leak(route, first) - {explanation.fingerprint})
+    )
     if held.added_at and not growth:
-        story.facts.append(("Added", f"at {held.added_at}"))
+        explanation.facts.append(("Added", f"at {held.added_at}"))
     if held.way_back:
-        story.facts.append(("Key", _way_back(held.way_back)))
-    return story
+        explanation.facts.append(("Key", _way_back(held.way_back)))
+    return explanation
 
 
-def _drift_story(drift: Drift) -> _Story:
+def _explain_drift(drift: Drift) -> _Explanation:
     route = drift.route
     last_step = [f"{source.key}|{name.key}" for source, name, _ in route.hops()[-1:]]
-    mark = digest("drift", *last_step, route.end.key)
-    story = _Story(
-        "hidden", route, mark, hints.for_drift(drift), Drawing(), has_path=bool(route.steps)
+    key = digest("drift", *last_step, route.end.key)
+    explanation = _Explanation(
+        "hidden", route, key, hints.for_drift(drift), has_path=bool(route.steps)
     )
-    story.drawing.add(_numbered(route, 0), None)
-    story.facts.append(("Drift", drift_text(drift)))
-    return story
+    explanation.drawing.add(_numbered(route), None)
+    explanation.facts.append(("Drift", drift_text(drift)))
+    return explanation
 
 
-def _hidden_story(hidden: Hidden, rules: Rules) -> _Story:
+def _explain_hidden(hidden: Hidden, rules: Rules) -> _Explanation:
     route = hidden.onward if hidden.onward and hidden.closed else hidden.route
     hops = route.hops()
-    mark = fingerprint("hidden", [[hop[:2] for hop in hops]], route.end.key)
+    key = fingerprint("hidden", [[hop[:2] for hop in hops]], route.end.key)
     fix = hints.for_hidden(hidden, rules.program.frameworks())
-    story = _Story("hidden", route, mark, fix, Drawing(), has_path=False)
-    story.cut = _draw_hidden(hidden, story.drawing, story.facts)
-    if story.cut is not None:
-        story.cuts = (cut_name(*hops[story.cut][:2]),)
-    return story
+    explanation = _Explanation("hidden", route, key, fix, has_path=False)
+    explanation.cut = _draw_hidden(hidden, explanation.drawing, explanation.facts)
+    if explanation.cut is not None:
+        explanation.cuts = (cut_name(*hops[explanation.cut][:2]),)
+    return explanation
 
 
 def as_growth(
@@ -160,14 +156,11 @@ def as_growth(
     return replace(finding, kind="growth", _detail=detail)
 
 
-def _first_fingerprint(hops: Hops, cut: int | None, route: Route) -> str:
-    """Return the fingerprint of scheme 1, which knows only the named reference."""
-    telling = [hop[:2] for hop in hops[cut or 0 :][:1]]
-    return fingerprint("retained", [telling], "" if hops else route.end.key)
+def _users_name_for(hops: list[Link], cut: int) -> list[str]:
+    """Return the step by which the user's code names a holder of the standard library's.
 
-
-def _user_of(hops: Hops, cut: int) -> list[str]:
-    """Two queues leak through one attribute of `Queue`. The names that they go by differ."""
+    Two queues leak through the same attribute of `Queue`, and only that step tells them apart.
+    """
 
     def is_standard(node: Node) -> bool:
         return not node.module or package(node.module) in sys.stdlib_module_names
@@ -189,9 +182,9 @@ def _way_back(route: Route) -> str:
 
 def _tensor_facts(tensors: Tensors) -> _Facts:
     kinds = tensors.kinds
-    shown = [t if n == 1 else f"{t} (x{n:,})" for t, n in kinds.most_common(_TENSOR_KINDS)]
-    if len(kinds) > _TENSOR_KINDS:
-        shown.append(counted(len(kinds) - _TENSOR_KINDS, "more kind"))
+    shown = [t if n == 1 else f"{t} (x{n:,})" for t, n in kinds.most_common(_MAX_TENSOR_KINDS)]
+    if len(kinds) > _MAX_TENSOR_KINDS:
+        shown.append(counted(len(kinds) - _MAX_TENSOR_KINDS, "more kind"))
     facts = [("Tensor", "; ".join(shown))] if shown else []
     devices = +tensors.devices
     if len(devices) > 1 or any(not name.lower().startswith("cpu") for name in devices):
@@ -210,7 +203,7 @@ def _draw_hidden(survivors: Hidden, drawing: Drawing, facts: _Facts) -> int | No
     )
     cut = None
     if onward and survivors.closed:
-        hops = _numbered(onward, 0)
+        hops = _numbered(onward)
         hops[-1] = (*hops[-1][:2], hops[0][0])
         cut = min(range(len(hops)), key=lambda number: hops[number][1].kind)
         drawing.add(hops, cut)
@@ -221,9 +214,9 @@ def _draw_hidden(survivors: Hidden, drawing: Drawing, facts: _Facts) -> int | No
         onward = None
     elif onward:
         text += f" It leads to {onward.end.label}, which may hide a loop."
-        drawing.add(_numbered(onward, 0), None)
+        drawing.add(_numbered(onward), None)
     if not onward or onward.steps[: len(route.steps)] != route.steps:
-        drawing.add(_numbered(route, 1_000_000), None)
+        drawing.add(_numbered(route, _SECOND_ROUTE), None)
     facts.append(("Hidden", text))
     if survivors.keeper:
         habit, keeper = survivors.keeper
@@ -244,7 +237,7 @@ def drift_text(drift: Drift) -> str:
     )
 
 
-def _numbered(route: Route, offset: int) -> list[Hop]:
+def _numbered(route: Route, offset: int = 0) -> list[Hop]:
     """Number a route's nodes. Routes from one start share node 0."""
     return [
         ((offset + number if number else 0, source), name, (offset + number + 1, target))
@@ -254,10 +247,10 @@ def _numbered(route: Route, offset: int) -> list[Hop]:
 
 def _from_task(survivors: Held) -> Held:
     """Start at the asyncio task, if only the event loop's machinery comes before it."""
-    route, inside_loop = survivors.route, False
+    route, in_asyncio = survivors.route, False
     for number, (source, _, target) in enumerate(route.hops()):
-        inside_loop = inside_loop or package(source.module) in ("asyncio", "_asyncio")
-        if inside_loop and _TASKS.intersection(target.bases):
+        in_asyncio = in_asyncio or package(source.module) in ("asyncio", "_asyncio")
+        if in_asyncio and _TASKS.intersection(target.bases):
             task = Node("asyncio task", target.key, "<asyncio task>", target.module, "root")
             held = max((survivors.held_steps or 0) - number - 1, 0) or None
             return replace(survivors, route=Route(task, route.steps[number + 1 :]), held_steps=held)
@@ -272,7 +265,7 @@ def expression(route: Route) -> str:
     if names and names[0].startswith(("local ", "closure ")):
         noun, _, text = names.pop(0).partition(" ")
         where = f" (a {'closure variable' if noun == 'closure' else noun} of {start.name})"
-    if len(names) > _STEPS_SPELLED:
-        names[_STEPS_SPELLED - 6 : -5] = ["..."]
+    if len(names) > _MAX_STEPS_SPELLED:
+        names[_MAX_STEPS_SPELLED - 6 : -5] = ["..."]
     text += "".join(name if name[0] in ".[" else f".<{name}>" for name in names)
     return printable(text + where, 400)

@@ -7,6 +7,7 @@ from itertools import zip_longest
 
 from cyclecheck._leaks.cuts import holder_step
 from cyclecheck._leaks.explain import explain_leak
+from cyclecheck._model import migrations
 from cyclecheck._model.findings import Detail, Finding, Result, merge_findings, without_small
 from cyclecheck._model.fingerprints import digest, fingerprint
 from cyclecheck._model.rules import OTHER_PACKAGES, Rules
@@ -15,8 +16,9 @@ from cyclecheck._model.survivors import Held, Survivors, Tensors, Unended
 from cyclecheck._model.text import counted, size
 from cyclecheck._resources.explain import names_to_ignore
 
-SMALL_WHEN_FULL = 10_000_000  # bytes
-_MANY = 4  # siblings that are better told as one
+# A bounded holder that stays below this many bytes when it is full is a cache, and no leak.
+SMALL_WHEN_FULL = 10_000_000
+_MIN_SIBLINGS = 4  # So many holders of one kind are reported as one.
 
 
 def leak_result(
@@ -30,7 +32,7 @@ def leak_result(
     aside: Counter[str] = Counter()
     kept: list[tuple[Survivors, Finding]] = []
     for group, finding in _by_fingerprint(groups, rules, growth):
-        if reason := _excuse(group, finding, rules):
+        if reason := _reason_to_set_aside(group, finding, rules):
             aside[reason] += group.count
         else:
             kept.append((group, finding))
@@ -50,9 +52,7 @@ def _by_fingerprint(
     groups: Iterable[Survivors], rules: Rules, growth: bool
 ) -> list[tuple[Survivors, Finding]]:
     alike: dict[object, list[Survivors]] = {}
-    for group in sorted(
-        groups, key=lambda group: (0 if group.gain.how else -group.count, -group.bytes)
-    ):
+    for group in sorted(groups, key=lambda g: (0 if g.gain.how else -g.count, -g.bytes)):
         finding = explain_leak(group, rules)
         end = group.route.end
         key = (finding.fingerprint, group.set_aside, rules.ignoring(end.name, *end.bases))
@@ -67,14 +67,13 @@ def _add_up(groups: Sequence[Survivors], apart: bool = False) -> Survivors:
     first, series = groups[0], zip_longest(*(group.gain.series for group in groups), fillvalue=0)
     types = sum((group.gain.types for group in groups), Counter[str]())
     # What its parts share with each other is all in the total.
-    others_part = max(group.bytes + group.others_part for group in groups) - sum(
-        g.bytes for g in groups
-    )
+    total = sum(group.bytes for group in groups)
+    others_part = max(group.bytes + group.others_part for group in groups) - total
     joined = replace(
         first,
         count=max(counts) if first.gain.how and not apart else sum(counts),
         objects=sum(group.objects for group in groups),
-        bytes=sum(group.bytes for group in groups),
+        bytes=total,
         others_part=max(others_part, 0),
         tensors=Tensors(
             sum((group.tensors.kinds for group in groups), Counter()),
@@ -90,20 +89,20 @@ def _add_up(groups: Sequence[Survivors], apart: bool = False) -> Survivors:
     return joined
 
 
-def _excuse(group: Survivors, finding: Finding, rules: Rules) -> str | None:
+def _reason_to_set_aside(group: Survivors, finding: Finding, rules: Rules) -> str | None:
     end = group.route.end
     if group.set_aside:
         return group.set_aside
     names = names_to_ignore(group.resource) if isinstance(group, Unended) else []
     if reason := rules.ignoring(*finding._former, finding.owner, end.name, *end.bases, *names):
         return reason
-    if not rules.concerns(
-        [*names, group.route.start.module, *(n.module for _, n in group.route.steps)]
-    ):
+    modules = [group.route.start.module, *(node.module for _, node in group.route.steps)]
+    if not rules.concerns([*names, *modules]):
         return OTHER_PACKAGES
     if group.gain.bound and group.gain.when_full < SMALL_WHEN_FULL and not rules.strict:
         holder = finding.cuts[0] if finding.cuts else "a cache"
-        return f"{holder}, which stops at {group.gain.bound:,} entries and about {size(group.gain.when_full)}"
+        when_full = size(group.gain.when_full)
+        return f"{holder}, which stops at {group.gain.bound:,} entries and about {when_full}"
     return None
 
 
@@ -116,12 +115,13 @@ def _join_siblings(
         family: object = finding.fingerprint
         if isinstance(group, Held) and (steps := holder_step(group)):
             source, name, _ = group.route.hops()[steps[0]]
-            kin = source.bases[-2:] if len(source.bases) > 2 or source.role == "class" else ()
-            family = (name.key, name.site or (source.role, kin) if kin else source.key)
+            family = name.key, source.key
+            if source.bases and (len(source.bases) > 2 or source.role == "class"):
+                family = name.key, name.site or (source.role, source.bases[-2:])
         families.setdefault(family, []).append((group, finding))
     findings = []
     for members in families.values():
-        if len(members) < _MANY:
+        if len(members) < _MIN_SIBLINGS:
             findings += [finding for _, finding in members]
             continue
         members.sort(key=lambda pair: (len(pair[1].cuts[0]), pair[1].cuts) if pair[1].cuts else ())
@@ -131,7 +131,7 @@ def _join_siblings(
         finding = explain_leak(group, rules, growth)
         also = ("Also", f"{counted(len(members) - 1, 'more holder')} of the same kind")
         detail = replace(finding._detail, facts=(also, *finding._detail.facts))
-        former = {mark for _, each in members for mark in (each.fingerprint, *each._former)}
+        former = {key for _, each in members for key in (each.fingerprint, *each._former)}
         former.discard(finding.fingerprint)
         findings.append(replace(finding, _detail=detail, _former=tuple(sorted(former))))
     return findings
@@ -147,17 +147,17 @@ def unheld(
 ) -> Finding:
     """Return a finding of growth for which there is no path. The checked code tells it apart."""
     origin = rules.origin
-    former = fingerprint("growth", [], f"{subject} {origin.module}")
+    in_module = fingerprint("growth", [], f"{subject} {origin.module}")
     return Finding(
         kind="growth",
-        fingerprint=digest(former, origin.qualname),
+        fingerprint=digest(in_module, origin.qualname),
         owner=package(origin.module),
         count=objects or 1,
         objects=objects,
         bytes=held,
         cuts=(),
         _detail=Detail(facts=tuple(facts), fix=fix),
-        _former=(former,),
+        _former=(migrations.former_of_unheld(subject, origin),),
     )
 
 

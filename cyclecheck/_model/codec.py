@@ -1,7 +1,7 @@
 """A result as JSON data, and back. docs/formats.md has the schema.
 
-A key that was added after version 1 is optional: it is written only when it says something, a
-reader gives it a default, and an older reader skips it. So a new one needs no new version.
+A new key needs no new version if it is optional: it is written only when it says something, it has
+a default, and an older cyclecheck skips it.
 """
 
 import re
@@ -88,6 +88,9 @@ class Field:
             raise self.wrong(f"from {least} to {below - 1}")
         return int(self._value)
 
+    def signed(self) -> int:
+        return self.number(-_LARGEST)
+
     def fingerprint(self) -> str:
         if not re.fullmatch("[0-9a-f]{8}", self.text()):
             raise self.wrong("eight hex digits")
@@ -131,10 +134,10 @@ def decode(data: object) -> Result:
 
 def _timeline(entry: Field) -> Timeline:
     times = entry["milliseconds"].each(Field.number)
-    resident = entry["resident"].each(lambda point: point.number(-_LARGEST))
+    resident = entry["resident"].each(Field.signed)
     if not 2 <= len(times) == len(resident):
         raise entry["resident"].wrong("as long as the milliseconds, and of two readings at least")
-    parts = (entry[key].number(-_LARGEST) for key in ("named", "objects", "garbage", "native"))
+    parts = (entry[key].signed() for key in ("named", "objects", "garbage", "native"))
     return Timeline(times, resident, *parts)
 
 
@@ -163,7 +166,7 @@ def _finding(entry: Field) -> Finding:
         payloads=entry["payloads"].each(payload),
         facts=entry["facts"].each(lambda fact: (fact["heading"].text(), fact["text"].text())),
         fix=entry["fix"].text(),
-        series=entry["series"].each(lambda point: point.number(-_LARGEST)),
+        series=entry["series"].each(Field.signed),
         positions=entry["positions"].each(Field.number),
         unit=entry["unit"].text(),
         packages=entry["packages"].each(Field.text),

@@ -1,17 +1,17 @@
-"""Shorten paths to what a reader needs, and number their nodes."""
+"""Shorten paths to what is worth showing, and number their nodes."""
 
 from collections.abc import Sequence
 
 from cyclecheck._model.findings import Edge
 from cyclecheck._model.shapes import Node, Reference
 
-#: (source, reference, target), where each end is (what tells it from the others, its kind).
+#: An end of a reference is a number that tells the object from the others, and its kind.
 End = tuple[int, Node]
 Hop = tuple[End, Reference, End]
 
-_SHORT = 4  # a path of this many references is shown as it is
-_LONGEST = 10
-_PERIOD = 6
+_MAX_UNFOLDED = 4  # A path of this many references is shown as it is.
+_MAX_EDGES = 10
+_MAX_PERIOD = 6  # A pattern of up to this many references is folded when it repeats.
 
 
 class Drawing:
@@ -30,9 +30,9 @@ class Drawing:
 
     def add(self, hops: Sequence[Hop], cut: int | None, line: str | None = None) -> None:
         """Add a path. `cut` is the place of the reference to cut, and `line` replaces its site."""
-        edges: list[Edge] = []
         if not hops:
             return
+        edges: list[Edge] = []
         at = hops[0][0]
         for first, last, repeat in _shorten(hops, cut):
             _, reference, _ = hops[first]
@@ -52,17 +52,17 @@ class Drawing:
 def _shorten(hops: Sequence[Hop], cut: int | None) -> list[tuple[int, int, int]]:
     """Return (first hop, last hop, repeat) for each edge to show. A repeat of 0 marks a gap."""
     total = len(hops)
-    if total <= _SHORT:
+    if total <= _MAX_UNFOLDED:
         return [(number, number, 1) for number in range(total)]
     kinds = [(reference.key, target[1].key) for _, reference, target in hops]
-    for period in range(2, _PERIOD + 1):
-        repeats = total > _LONGEST and not total % period and kinds[period:] == kinds[:-period]
+    for period in range(2, _MAX_PERIOD + 1):
+        repeats = total > _MAX_EDGES and not total % period and kinds[period:] == kinds[:-period]
         if repeats and len(set(kinds[:period])) > 1 and not cut:
             ends = [*range(period - 1), total - 1]
             return [(number, end, total // period) for number, end in enumerate(ends)]
     starts = [n for n in range(total) if not n or n == cut or kinds[n] != kinds[n - 1]]
     runs = [(a, b - 1, b - a) for a, b in zip(starts, [*starts[1:], total], strict=True)]
-    if len(runs) <= _LONGEST:
+    if len(runs) <= _MAX_EDGES:
         return runs
-    head, tail = runs[: _LONGEST - 5], runs[-4:]
+    head, tail = runs[: _MAX_EDGES - 5], runs[-4:]
     return [*head, (head[-1][1] + 1, tail[0][0] - 1, 0), *tail]

@@ -74,15 +74,17 @@ class Finding:
     cuts: tuple[str, ...]
     _detail: Detail = field(default=Detail(), repr=False)
     _tests: tuple[str, ...] = field(default=(), repr=False)
-    _estimated: bool = field(default=False, repr=False)  # of `bytes`
-    # Its fingerprints under earlier schemes, which `ignore` and baselines go on accepting.
+    _estimated: bool = field(default=False, repr=False)  # `bytes` is an estimate
+    # `ignore` and baselines also accept these: the fingerprints of the findings that it replaces,
+    # and its own under earlier schemes.
     _former: tuple[str, ...] = field(default=(), repr=False)
-    # Further fingerprints of its one cut, by which a baseline knows it after a rename. If its
+    # A baseline knows its one cut by these further fingerprints after a rename. If the finding's
     # own fingerprint is that of its loop, the cut's comes first.
     _aliases: tuple[str, ...] = field(default=(), repr=False)
     _foreign: bool = field(default=False, repr=False)  # its cut is in others' code
-    _resource: str = field(default="", repr=False)  # of that kind: "threads", "tasks" and so on
-    _rate: int = field(default=0, repr=False)  # of a watch, in `unit` an hour; positions are in ms
+    _resource: str = field(default="", repr=False)  # which one: "threads", "tasks" and so on
+    # A watch gives the growth in `unit` an hour. The positions are then in milliseconds.
+    _rate: int = field(default=0, repr=False)
     _holder: bool = field(default=False, repr=False)  # it is only large, and no leak
 
 
@@ -119,9 +121,9 @@ def doubt_notes(doubts: Iterable[str]) -> tuple[str, ...]:
     return tuple(f"The check may have missed something: {doubt}." for doubt in doubts)
 
 
-def without_small(result: Result, min_bytes: int, but: Container[str] = ()) -> Result:
-    """Set aside, and count, the findings of fewer than `min_bytes`, `but` for some fingerprints."""
-    large = tuple(f for f in result.findings if f.bytes >= min_bytes or f.fingerprint in but)
+def without_small(result: Result, min_bytes: int, exempt: Container[str] = ()) -> Result:
+    """Set aside, and count, the findings of fewer than `min_bytes` that are not `exempt`."""
+    large = tuple(f for f in result.findings if f.bytes >= min_bytes or f.fingerprint in exempt)
     small = sum(f.count for f in result.findings) - sum(f.count for f in large)
     if not small:
         return result
@@ -144,12 +146,12 @@ def merge_findings(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 def _add_up(group: list[Finding]) -> Finding:
     if group[0].kind == "cycle":
-        example = clearest(group)
+        example = _clearest(group)
     else:
         example = min(
             group, key=lambda f: (-f.bytes // max(f.count, 1), f.cuts, f._detail, f.owner)
         )
-    cuts = join_cuts(example.cuts, {cut for f in group for cut in f.cuts})
+    cuts = _join_cuts(example.cuts, {cut for f in group for cut in f.cuts})
     if example.kind == "cycle" and all(len(f.cuts) == 1 for f in group):
         cuts = (one_name(cuts),)
     first = example._aliases[:1]
@@ -168,7 +170,7 @@ def _add_up(group: list[Finding]) -> Finding:
     )
 
 
-def clearest(cycles: Sequence[Finding]) -> Finding:
+def _clearest(cycles: Sequence[Finding]) -> Finding:
     """Return the finding with the shortest loop, given the largest payload that any of them has."""
 
     def obscurity(finding: Finding) -> tuple[object, ...]:
@@ -189,7 +191,7 @@ def clearest(cycles: Sequence[Finding]) -> Finding:
     return replace(example, _detail=replace(example._detail, payloads=(payload,)))
 
 
-def join_cuts(shown: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:
+def _join_cuts(shown: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:
     """Return cuts that serve all occurrences. Items that differ in their index become `[*]`."""
     joined: dict[str, str] = {}
     for cut in (*shown, *sorted(others)):
@@ -208,28 +210,19 @@ def one_name(names: Sequence[str]) -> str:
 
 
 def merge_results(results: Iterable[Result]) -> Result:
-    findings: list[Finding] = []
+    results = list(results)
     set_aside: Counter[str] = Counter()
-    notes: set[str] = set()
     versions: dict[str, set[str]] = {}
-    by_cut = False
-    accepted: set[str] = set()
-    timelines = []
     for result in results:
-        timelines.append(result.timeline)
-        by_cut |= result.by_cut
-        accepted |= result.accepted
-        findings += result.findings
         set_aside.update(result.set_aside)
-        notes.update(result.notes)
         for name, version in result.versions.items():
             versions.setdefault(name, set()).update(version.split(", "))
     return Result(
-        merge_findings(findings),
-        dict(sorted(set_aside.items())),
-        tuple(sorted(notes)),
-        {name: ", ".join(sorted(versions[name])) for name in sorted(versions)},
-        by_cut,
-        frozenset(accepted),
-        timelines[0] if len(timelines) == 1 else None,  # it is that of one process
+        findings=merge_findings(finding for result in results for finding in result.findings),
+        set_aside=dict(sorted(set_aside.items())),
+        notes=tuple(sorted({note for result in results for note in result.notes})),
+        versions={name: ", ".join(sorted(versions[name])) for name in sorted(versions)},
+        by_cut=any(result.by_cut for result in results),
+        accepted=frozenset(key for result in results for key in result.accepted),
+        timeline=results[0].timeline if len(results) == 1 else None,  # It is of one process.
     )

@@ -3,15 +3,23 @@
 import hashlib
 from collections.abc import Iterable
 
-from cyclecheck._model.shapes import Node, Reference
+from cyclecheck._model.shapes import Node, Reference, Route
 
 
 def fingerprint(
     kind: str, paths: Iterable[Iterable[tuple[Node, Reference]]], extra: str = ""
 ) -> str:
-    """Scheme 1: hash each path as the set of its steps, whatever its rotation, length or order."""
+    """Hash each path as the set of its steps, whatever its rotation, length or order."""
     steps = {" ".join(sorted({_step(node, name) for node, name in path})) for path in paths}
     return digest(kind, extra, *sorted(steps))
+
+
+def holder_fingerprint(route: Route, step: int | None) -> str:
+    """Hash one step of the route to a leak, or the leaked object if it is itself a root."""
+    if not route.steps:
+        return fingerprint("retained", [[]], route.end.key)
+    source, reference, _ = route.hops()[step or 0]
+    return fingerprint("retained", [[(source, reference)]])
 
 
 def digest(*parts: str) -> str:
@@ -19,4 +27,6 @@ def digest(*parts: str) -> str:
 
 
 def _step(node: Node, reference: Reference) -> str:
-    return f"{node.former_key or node.key}|{reference.former_key or reference.key}"
+    """An item counts without its key, even if the program's code spells that key."""
+    key = "[*]" if reference.key.startswith("['") else reference.key
+    return f"{node.key_with_folders or node.key}|{key}"

@@ -27,7 +27,7 @@ class Known:
 
     keys: frozenset[str] = frozenset()
     moved: frozenset[str] = frozenset()  # those of entries whose tests were renamed or moved
-    former: frozenset[str] = frozenset()  # those of scheme 1
+    loops: frozenset[str] = frozenset()  # those of entries that name a loop, and not a cut
     updating: bool = False  # note which are met, but report them all the same
 
 
@@ -47,7 +47,8 @@ def _is_test_class(node: Node, origin: Origin) -> bool:
         return False
     if ".<locals>." in node.name:
         return node.module == origin.module and node.name.startswith(f"{origin.qualname}.<locals>.")
-    # namedtuple("Point", ...) and its like. Before 3.12, make_dataclass leaves the module `types`.
+    # A call such as namedtuple("Point", ...) spells the name. Before Python 3.12, make_dataclass
+    # leaves its classes in the module `types`.
     return node.module in (origin.module, "types", "abc") and node.name in origin.constants
 
 
@@ -100,20 +101,20 @@ class Rules:
         self.strict = strict
         self.packages = tuple(packages)
         ignore = tuple(ignore)
-        self.settings = (ignore, strict, by_cut, known)  # all that explaining a cycle reads
+        #: Two checks with equal settings explain a shape alike.
+        self.settings = (ignore, strict, by_cut, known)
         self.has_fingerprints = any(re.fullmatch("[0-9a-f*]+", text) for text in ignore)
         self._patterns = [(f"ignore={printable(text)!r}", _matcher(text)) for text in ignore]
-        self.has_ignores = bool(self._patterns)
-        ignored = [Rule(reason, _ignorer(matches)) for reason, matches in self._patterns]
+        self.has_ignores = bool(ignore)
+        self.ignored = [Rule(reason, _ignorer(matches)) for reason, matches in self._patterns]
         # Every class is a cycle, through its own __mro__.
         classes = Rule("classes defined in the test", lambda _, __, t: _is_test_class(t, origin))
         noise = [MOCK_REFERENCES, _RAISES, _PYTEST, classes, _CLASS_BODIES]
-        self._for_cycles = ignored + ([] if strict else noise)
-        self.ignored = ignored
+        self._for_cycles = self.ignored if strict else self.ignored + noise
 
     def for_cycle(self, nodes: Iterable[Node]) -> list[Rule]:
         isolated = any(node.name == FRESH_GRAPH for node in nodes)
-        return self._for_cycles + [_FRESH_GRAPH] * isolated
+        return [*self._for_cycles, _FRESH_GRAPH] if isolated else self._for_cycles
 
     def ignoring(self, *names: str) -> str | None:
         """Return the reason of the first ignore that matches a fingerprint, an owner or a type."""

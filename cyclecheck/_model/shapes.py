@@ -51,7 +51,8 @@ class Node:
     module: str  # whose code it is; empty for the interpreter's general-purpose types
     role: str  # object, exception, class, function, method, frame, generator, module or root
     bases: tuple[str, ...] = ()  # the dotted names of its classes
-    former_key: str = ""  # as fingerprinted by scheme 1, where that differs; never shown
+    # If its module is named by a path, a step is hashed with the whole path, which is never shown.
+    key_with_folders: str = ""
     weak: bool = False  # it can be referred to weakly
     body: Body | None = None  # the code of a function, a frame or a generator
     given: tuple[str, ...] | None = None  # if `exec` ran that code: the names that it was given
@@ -77,8 +78,10 @@ class Reference:
         return Assignment(self.site, self.setter, self.function, self.value, self.holder)
 
 
-#: A reference with its two ends.
+#: A reference, between the kinds of object at its two ends.
 Link = tuple[Node, Reference, Node]
+#: A reference, between the indices of two nodes of a shape.
+ShapeEdge = tuple[int, Reference, int]
 
 
 def cut_name(source: Node, reference: Reference) -> str:
@@ -93,10 +96,10 @@ def cut_name(source: Node, reference: Reference) -> str:
 
 
 class Shape(NamedTuple):
-    """A strongly connected graph. An edge is (source index, reference, target index)."""
+    """A strongly connected graph."""
 
     nodes: tuple[Node, ...]
-    edges: tuple[tuple[int, Reference, int], ...]
+    edges: tuple[ShapeEdge, ...]
 
 
 class Route(NamedTuple):
@@ -109,7 +112,7 @@ class Route(NamedTuple):
     def end(self) -> Node:
         return self.steps[-1][1] if self.steps else self.start
 
-    def hops(self) -> list[tuple[Node, Reference, Node]]:
+    def hops(self) -> list[Link]:
         """Return each step with the node that it leaves from."""
         sources = (self.start, *(node for _, node in self.steps))
         return [(source, *step) for source, step in zip(sources, self.steps, strict=False)]

@@ -25,7 +25,7 @@ class Store(NamedTuple):
 
     line: int
     value: Value
-    receiver: str = ""  # for an attribute: the name before its dot
+    receiver: str = ""  # for an attribute: "a" in `a.x`, and ".b" in `a.b.x`
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class Body:
     parameters: int
     names: tuple[str, ...]  # the globals and attributes that it reads or sets
     code: "weakref.ref[CodeType]"
-    contents: Contents | None = None  # few are ever read; see `bytecode.read`
+    contents: Contents | None = None  # `bytecode.read` fills it, since few are ever needed.
 
     def at(self, line: int) -> str:
         return f"{self.file}:{line}"

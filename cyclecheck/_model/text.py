@@ -8,7 +8,7 @@ KEY_LIMIT = 40
 
 def printable(text: str, limit: int = NAME_LIMIT) -> str:
     """Return `text` on one line and within `limit`, with control characters spelled out."""
-    text = str.__getitem__(text, slice(limit + 1))  # a subclass's own methods must not run
+    text = str.__getitem__(text, slice(limit + 1))  # A subclass's own methods must not run.
     if not text.isprintable():
         text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return text if len(text) <= limit else text[: limit - 3] + "..."

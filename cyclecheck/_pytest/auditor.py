@@ -57,7 +57,7 @@ class _Audit:
     finished: bool = False
     unchecked: str = ""
     subtest_failed: bool = False
-    raised: int = 0  # the id of the error with which we failed the test
+    error_id: int = 0  # the id of the error with which we failed the test
     output_dir: options.OutputDir = False
 
     def finish(self, run: Run, check: Check) -> None:
@@ -81,7 +81,7 @@ class Auditor:
 
     @cached_property
     def _common(self) -> options.Common:
-        """The options of every check. Which tests of the baseline are gone takes the collection."""
+        """The options of every check. Only after collection is it known which tests have moved."""
         settings, baseline = self._settings, self._summary.baseline
         if not baseline.entries:
             return settings.common
@@ -112,7 +112,7 @@ class Auditor:
         yield
         self._summary.partial |= len(items) < len(self._collected)
         for name in self._settings.common.packages if self._settings.enabled else ():
-            try:  # only now has pytest put the tests' folders on the path
+            try:  # Only now has pytest put the tests' folders on the path.
                 importlib.import_module(name)
             except Exception as error:
                 items.clear()
@@ -152,7 +152,7 @@ class Auditor:
                 yield
         finally:
             self._running, self._done = None, audit
-        if audit.subtest_failed:  # its traceback is garbage of pytest's making
+        if audit.subtest_failed:  # Its traceback is garbage of pytest's making.
             audit.results.clear()
             audit.finished = False
         elif audit.results and self._settings.fails:
@@ -163,7 +163,7 @@ class Auditor:
 
     def _failure(self, result: Result, audit: _Audit, item: pytest.Item) -> LeakError:
         error = failure(result, audit.output_dir, item.name.partition("[")[0])
-        audit.raised = id(error)
+        audit.error_id = id(error)
         return error
 
     def _checks(self, item: pytest.Item) -> list[Check]:
@@ -211,10 +211,10 @@ class Auditor:
         results = list(audit.results) if audit else []
         if self._running is not None:
             self._running.subtest_failed |= report.failed
-        if audit and id(error) == audit.raised:
+        if audit and id(error) == audit.error_id:
             if report.failed:
-                report.longrepr = str(error)  # there is no traceback worth showing
-        elif isinstance(error, LeakError):  # from a decorator or a block of the test's own
+                report.longrepr = str(error)  # There is no traceback worth showing.
+        elif isinstance(error, LeakError):  # The test's own decorator or block raised it.
             results.append(_by_cut(error.report._result))
         data: dict[str, object] = {}
         if audit and (audit.finished or report.passed) and not audit.subtest_failed:
@@ -255,9 +255,9 @@ def _checked(item: Any, checks: list[Check], audit: _Audit) -> Iterator[None]:
         return
     places: list[tuple[Any, str]] = [(item, "obj")]
     if hasattr(examples := getattr(item.obj, "hypothesis", None), "inner_test"):
-        places = [(examples, "inner_test")]  # the body, without Hypothesis's engine around it
+        places = [(examples, "inner_test")]  # This is the body without Hypothesis's engine.
     elif is_async(item.obj) and hasattr(item.instance, "_asyncioRunner"):
-        places.append((item.instance, item.name))  # IsolatedAsyncioTestCase looks there
+        places.append((item.instance, item.name))  # IsolatedAsyncioTestCase looks there.
     body = original = getattr(*places[0])
     applied = getattr(item.obj, APPLIED, ())
     for check in checks:

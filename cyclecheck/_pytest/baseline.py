@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cyclecheck._files import FormatError, dump_json, read_document, write_atomically
-from cyclecheck._model import codec
+from cyclecheck._model import codec, migrations
 from cyclecheck._model.findings import Finding
 from cyclecheck._model.rules import Known
 
@@ -21,7 +21,7 @@ class Entry:
     cuts: tuple[str, ...]
     tests: tuple[str, ...]  # without parameters
     aliases: tuple[str, ...] = ()
-    scheme: int = codec.FINGERPRINT_SCHEME  # an older one stays until its tests have run again
+    scheme: int = codec.FINGERPRINT_SCHEME
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -31,16 +31,17 @@ class Entry:
 @dataclass(frozen=True, slots=True)
 class Baseline:
     entries: dict[str, Entry] = field(default_factory=dict)
-    view: dict[str, list[str]] = field(default_factory=dict)  # the settings it was written under
+    settings: dict[str, list[str]] = field(default_factory=dict)  # those it was written under
 
     def known(self, collected: Container[str], updating: bool) -> Known:
         """Return what a check accepts. A test that was not `collected` may have a new name."""
         entries = self.entries.values()
         moved = [e for e in entries if not all(test in collected for test in e.tests)]
+        loops = [e for e in entries if migrations.entry_names_a_loop(e.scheme, e.kind)]
         return Known(
             keys=frozenset(key for entry in entries for key in entry.keys),
             moved=frozenset(alias for entry in moved for alias in entry.aliases),
-            former=frozenset(e.fingerprint for e in entries if (e.scheme, e.kind) == (1, "cycle")),
+            loops=frozenset(entry.fingerprint for entry in loops),
             updating=updating,
         )
 
@@ -54,8 +55,9 @@ class Baseline:
         entries = {}
         for key, entry in self.entries.items():
             waiting = tuple(test for test in entry.tests if not settled(test))
-            of_the_run = entry.kind != "cycle" and not entry.tests
-            if waiting or not (entry.tests or (of_the_run and growth_settled)):
+            # Growth across a whole run has no tests, and stays until it is measured again.
+            was_measured = entry.kind != "cycle" and growth_settled
+            if waiting or not (entry.tests or was_measured):
                 entries[key] = replace(entry, tests=waiting)
         for finding in findings:
             key = finding.fingerprint
@@ -84,8 +86,8 @@ def decode(data: object) -> Baseline:
     for entry in document["findings"].each(lambda entry: _entry(entry, scheme)):
         if entries.setdefault(entry.fingerprint, entry) is not entry:
             raise FormatError(f"the fingerprint {entry.fingerprint} appears twice")
-    view = document["settings"].mapping(lambda value: list(value.each(codec.Field.text)))
-    return Baseline(entries, view)
+    settings = document["settings"].mapping(lambda value: list(value.each(codec.Field.text)))
+    return Baseline(entries, settings)
 
 
 def _entry(entry: codec.Field, scheme: int) -> Entry:
@@ -97,7 +99,7 @@ def _entry(entry: codec.Field, scheme: int) -> Entry:
         cuts,
         tests,
         entry.optional("aliases", codec.Field.fingerprints, ()),
-        entry.optional("fingerprint_scheme", lambda value: value.number(1, scheme + 1), scheme),
+        migrations.scheme_of_entry(entry, scheme),
     )
 
 
@@ -106,16 +108,15 @@ def encode(baseline: Baseline) -> dict[str, object]:
         "format": FORMAT,
         "version": VERSION,
         "fingerprint_scheme": codec.FINGERPRINT_SCHEME,
-        "settings": baseline.view,
+        "settings": baseline.settings,
         "findings": [_encode_entry(baseline.entries[key]) for key in sorted(baseline.entries)],
     }
 
 
 def _encode_entry(entry: Entry) -> dict[str, object]:
-    older = entry.scheme != codec.FINGERPRINT_SCHEME
     return {
         "fingerprint": entry.fingerprint,
-        **({"fingerprint_scheme": entry.scheme} if older else {}),
+        **migrations.scheme_as_json(entry.scheme),
         **({"aliases": list(entry.aliases)} if entry.aliases else {}),
         "kind": entry.kind,
         "owner": entry.owner,

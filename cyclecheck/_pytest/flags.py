@@ -1,12 +1,12 @@
 """The plugin's flags. Each has an ini setting of the same name, with underscores."""
 
-from __future__ import annotations  # an old pytest lacks the names in them
+from __future__ import annotations  # An old pytest lacks the names in them.
 
 from typing import Any
 
 import pytest
 
-#: The attribute of a test report that carries our data, as built-in types for xdist's sake.
+#: This attribute of a test report carries our data, as built-in types for xdist's sake.
 REPORT_KEY = "cyclecheck"
 
 _SWITCHES = {

@@ -1,6 +1,6 @@
 """The plugin's entry point. It loads nothing more until a flag or a marker asks for it."""
 
-from __future__ import annotations  # an old pytest lacks the names in them
+from __future__ import annotations  # An old pytest lacks the names in them.
 
 from typing import TYPE_CHECKING
 
@@ -17,10 +17,9 @@ _MARKERS = {
     "no_new_tensors": "(**options): fail if tensors that the test made outlive it",
     "cyclecheck_skip": ": leave the test out of cyclecheck's checks",
 }
-
-
-_CHECKED = ("no_garbage", "no_new_tensors")
-_OLDEST = {"pytest": (7, 0), "pluggy": (1, 2)}  # with the hook wrappers and the types that we use
+_CHECKING_MARKERS = ("no_garbage", "no_new_tensors")
+# These are the first versions with the hook wrappers and the types that we use.
+_OLDEST = {"pytest": (7, 0), "pluggy": (1, 2)}
 
 
 def _too_old() -> str:
@@ -48,16 +47,16 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", name + description)
     problem = _too_old()
     if not flags.any_given(config):
-        gate = _Refusal(problem) if problem else _Gate(config)
-        config.pluginmanager.register(gate, "cyclecheck-gate")
+        plugin = _Refusal(problem) if problem else _LazyLoader(config)
+        config.pluginmanager.register(plugin, "cyclecheck-loader")
     elif problem:
         raise pytest.UsageError(problem)
     else:
-        _Gate(config).open()
+        _LazyLoader(config).load()
 
 
 def _is_marked(item: pytest.Item) -> bool:
-    return any(mark.name in _CHECKED for mark in item.iter_markers())
+    return any(mark.name in _CHECKING_MARKERS for mark in item.iter_markers())
 
 
 class _Refusal:
@@ -71,19 +70,19 @@ class _Refusal:
             pytest.fail(self._problem, pytrace=False)
 
 
-class _Gate:
+class _LazyLoader:
     """Waits for the first marked test or, on an xdist controller, for its report."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
-        self._open = False
+        self._loaded = False
 
-    def open(self) -> Summary:
+    def load(self) -> Summary:
         from cyclecheck._pytest.auditor import Auditor
         from cyclecheck._pytest.settings import read_settings
         from cyclecheck._pytest.summary import Summary
 
-        self._open = True
+        self._loaded = True
         settings = read_settings(self._config)
         summary = Summary(self._config, settings)
         self._config.pluginmanager.register(Auditor(settings, summary), "cyclecheck-auditor")
@@ -92,9 +91,9 @@ class _Gate:
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         # By the end of the set-up, fixtures have added their markers too.
-        if not self._open and call.when == "setup" and _is_marked(item):
-            self.open()
+        if not self._loaded and call.when == "setup" and _is_marked(item):
+            self.load()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not self._open and hasattr(report, flags.REPORT_KEY):
-            self.open().pytest_runtest_logreport(report)
+        if not self._loaded and hasattr(report, flags.REPORT_KEY):
+            self.load().pytest_runtest_logreport(report)

@@ -27,16 +27,17 @@ class Settings:
     baseline: Path | None
     update: bool
 
-    def view(self) -> dict[str, list[str]]:
-        """Return what decides which findings a run can see."""
+    def for_baseline(self) -> dict[str, list[str]]:
+        """Return the settings that decide which findings a run can see."""
+        options = [f"scope={self.scope}"]
+        if self.common.strict:
+            options.append("strict")
+        if self.common.min_bytes:
+            options.append(f"min_bytes={self.common.min_bytes}")
         return {
             "checks": sorted(self.checks),
             "ignore": sorted(self.common.ignore),
-            "options": [
-                f"scope={self.scope}",
-                *["strict"] * self.common.strict,
-                *[f"min_bytes={self.common.min_bytes}"] * bool(self.common.min_bytes),
-            ],
+            "options": options,
             "packages": sorted(self.common.packages),
         }
 
@@ -49,7 +50,7 @@ def read_settings(config: pytest.Config) -> Settings:
         return tuple(dict.fromkeys(" ".join(get(name)).replace(",", " ").split()))
 
     def path(name: str) -> Path | None:
-        """Made absolute now, since tests change the working directory."""
+        """Return an absolute path, since tests change the working directory."""
         given = flags.from_command_line(config, name)
         base = (
             config.invocation_params.dir if given or not config.inipath else config.inipath.parent

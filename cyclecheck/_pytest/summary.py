@@ -1,7 +1,7 @@
 """Gather the findings of a whole run from the test reports, and present them."""
 
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Set
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,25 +15,22 @@ from cyclecheck._model.findings import Result, merge_results
 from cyclecheck._model.rules import BASELINE
 from cyclecheck._model.text import counted
 from cyclecheck._pytest import baseline
-from cyclecheck._pytest.coverage import Coverage
+from cyclecheck._pytest.checked_tests import CheckedTests
 from cyclecheck._pytest.flags import REPORT_KEY
 from cyclecheck._pytest.settings import Settings
 from cyclecheck._render import folder, formats, text
 
-MAX_LINES = 80  # with pytest's heading above it
+MAX_LINES = 80  # This includes pytest's heading.
 
-_BATCH = 500  # results to gather before adding them up
-_GONE_SHOWN = 6
+_MAX_UNMERGED_RESULTS = 500
+_MAX_GONE_SHOWN = 6
 
 
-def split_known(result: Result, known: Container[str]) -> Result:
+def split_known(result: Result, known: Set[str]) -> Result:
     """Set aside what the baseline has. The garbage check has done so for its own cycles."""
-    matches = [
-        [key for key in (f.fingerprint, *f._former) if key in known] for f in result.findings
-    ]
-    if not any(matches):
+    new = tuple(f for f in result.findings if known.isdisjoint((f.fingerprint, *f._former)))
+    if len(new) == len(result.findings):
         return result
-    new = tuple(f for f, keys in zip(result.findings, matches, strict=True) if not keys)
     count = sum(f.count for f in result.findings) - sum(f.count for f in new)
     set_aside = {**result.set_aside, BASELINE: result.set_aside.get(BASELINE, 0) + count}
     return replace(result, findings=new, set_aside=set_aside)
@@ -47,25 +44,24 @@ class Summary:
         self._worker: dict[str, Any] | None = getattr(config, "workerinput", None)
         if self._worker is None:
             self.baseline = _read_baseline(settings)
-        else:  # a controller that no flag has woken sends none
+        else:  # A controller that got no flag sends no baseline.
             sent = self._worker.get(REPORT_KEY)
             self.baseline = baseline.decode(sent) if sent else baseline.Baseline()
-        self.partial = False  # tests were deselected, or could not be collected
-        # The data on this process's last report, and its result, which then needs no decoding.
+        self.partial = False  # Tests were deselected, or could not be collected.
+        # The last report's data is kept with its result, which then needs no decoding.
         self.latest: tuple[object, Result] = None, Result()
         self._refusal = ""
         self._results: list[Result] = []
         self._growth: list[Result] = []  # one for each process
-        self._coverage = Coverage(config.rootpath)
+        self._tests = CheckedTests(config.rootpath)
         self._checked = 0
         self._unchecked: Counter[str] = Counter()
         self._lines: list[str] = []
 
     def refuse(self, reason: str) -> None:
-        if self._worker is None:
-            self._refusal = reason
+        self._refusal = reason
+        if self._worker is None:  # xdist would take a worker that raises for crashed.
             raise pytest.UsageError(reason)
-        self._refusal = reason  # a worker that raises is taken for crashed
 
     def add_growth(self, result: Result) -> None:
         self._growth.append(result)
@@ -76,9 +72,8 @@ class Summary:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        narrowed, refusal, growth = getattr(node, "workeroutput", {}).get(
-            REPORT_KEY, (True, "", [])
-        )
+        output = getattr(node, "workeroutput", {})  # A worker that crashed has none.
+        narrowed, refusal, growth = output.get(REPORT_KEY, (True, "", []))
         self._growth += map(codec.decode, growth)
         self.partial |= narrowed
         self._refusal = self._refusal or refusal
@@ -91,16 +86,17 @@ class Summary:
             return
         data = getattr(report, REPORT_KEY, {})
         reason = data.get("unchecked")
-        self._coverage.add(report.nodeid, checked=reason == "")
-        if reason:
+        self._tests.add(report.nodeid, checked=reason == "")
+        if reason == "":
+            self._checked += 1
+        elif reason:
             self._unchecked[reason] += 1
-        self._checked += reason == ""
         if "result" in data:
             sent, result = self.latest
             if data is not sent:
                 result = replace(codec.decode(data["result"]), accepted=frozenset(data["accepted"]))
             self._results.append(result)
-            if len(self._results) > _BATCH:
+            if len(self._results) > _MAX_UNMERGED_RESULTS:
                 self._results = [merge_results(self._results)]
 
     @pytest.hookimpl(tryfirst=True)
@@ -130,17 +126,18 @@ class Summary:
             (path, partial(formats.save, result, path, form)) for path, form in settings.outputs
         ]
         if settings.baseline and settings.enabled:
-            whole = ended and self._selects_all() and self.baseline.view == settings.view()
+            same_settings = self.baseline.settings == settings.for_baseline()
+            whole = ended and same_settings and self._selects_all()
             # Only a run of the whole suite, which no argument narrows, speaks for growth.
             measured = bool(self._growth) and not any(each.notes for each in self._growth)
             fresh = self.baseline.updated(
                 everything.findings,
-                lambda test: whole and self._coverage.settles(test),
+                lambda test: whole and self._tests.settles(test),
                 growth_settled=whole and measured and not self._config.option.file_or_dir,
             )
             footer += self._gone(everything, fresh)
             if settings.update:
-                path, fresh = settings.baseline, replace(fresh, view=settings.view())
+                path, fresh = settings.baseline, replace(fresh, settings=settings.for_baseline())
                 writes.append((path, partial(baseline.write, fresh, path)))
         for path, write in writes:
             try:
@@ -170,8 +167,8 @@ class Summary:
             for key, entry in self.baseline.entries.items()
             if key not in fresh.entries and met.isdisjoint(entry.keys)
         ]
-        if len(gone) > _GONE_SHOWN:
-            gone[_GONE_SHOWN - 1 :] = [f"    and {len(gone) - _GONE_SHOWN + 1:,} more"]
+        if len(gone) > _MAX_GONE_SHOWN:
+            gone[_MAX_GONE_SHOWN - 1 :] = [f"    and {len(gone) - _MAX_GONE_SHOWN + 1:,} more"]
         return ["In the baseline, and no longer seen:", *gone] if gone else []
 
     def _selects_all(self) -> bool:

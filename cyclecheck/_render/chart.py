@@ -8,8 +8,8 @@ from cyclecheck._model.findings import Finding
 from cyclecheck._model.text import size
 from cyclecheck._render import phrases
 
-_LINE = 34  # characters in a line of a label
-_PATHS = 5
+_LABEL_WIDTH = 34
+_MAX_PATHS = 5
 
 Style = Literal["path", "start", "payload", "cut", "unseen"]
 
@@ -31,10 +31,11 @@ class Arrow:
 
 def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
     detail = finding._detail
-    paths = detail.paths[:_PATHS]
+    paths = detail.paths[:_MAX_PATHS]
     numbers = [number for path in paths for edge in path for number in (edge.source, edge.target)]
-    numbers = numbers or [0][: len(detail.nodes)]
-    focus = paths[0][-1].target if paths else 0  # the loop's start, or the leaked object
+    if detail.nodes and not numbers:
+        numbers = [0]
+    focus = paths[0][-1].target if paths else 0  # It is a loop's start, or the leaked object.
     boxes = {
         number: Box(_wrap(detail.nodes[number]), "start" if number == focus else "path")
         for number in numbers
@@ -44,7 +45,7 @@ def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
         for edge in path:
             lines = _wrap(phrases.edge_name(edge))
             if edge.cut:
-                mark, verb = phrases.cut_words(phrases.manner(finding))
+                mark, verb = phrases.cut_words(phrases.shown_kind(finding))
                 lines += (mark.upper(), *(_wrap(f"{verb} at {edge.site}") if edge.site else ()))
             returns = edge is path[-1] and phrases.is_loop(path)
             arrow = Arrow(edge.source, edge.target, lines, "cut" if edge.cut else "path", returns)
@@ -57,17 +58,18 @@ def layout(finding: Finding) -> tuple[dict[int, Box], list[Arrow]]:
         boxes[spare] = Box((*_wrap(payload.label), size(payload.bytes)), "payload")
         arrows[source, spare, name] = Arrow(source, spare, _wrap(name), "payload")
         spare += 1
+    has_loop = any(map(phrases.is_loop, paths))
     if finding.kind == "resource" and focus in boxes:
         what = [text for heading, text in detail.facts if heading in ("Runs", "Open")]
         boxes[focus] = Box(boxes[focus].lines + _wrap("".join(what)), "start")
-    elif finding.kind != "cycle" and focus in boxes and not any(map(phrases.is_loop, paths)):
+    elif finding.kind != "cycle" and focus in boxes and not has_loop:
         tensor = [text.split("; ")[0] for heading, text in detail.facts if heading == "Tensor"]
         extra = (
             *(line for text in tensor for line in _wrap(text)),
             f"{size(finding.bytes)} in all",
         )
         boxes[focus] = Box(boxes[focus].lines + extra, "start")
-    if finding.kind == "hidden" and numbers and not any(map(phrases.is_loop, paths)):
+    if finding.kind == "hidden" and numbers and not has_loop:
         boxes[spare] = Box(("a holder that the", "collector cannot see"), "unseen")
         arrows[spare, numbers[0], ""] = Arrow(spare, numbers[0], (), "unseen")
     if not boxes:
@@ -79,18 +81,18 @@ def caption(finding: Finding) -> list[str]:
     fate = "freed late, by the collector" if finding.kind == "cycle" else "never freed"
     lines = [*_wrap(f"{finding.fingerprint} in {finding.owner}", 60)]
     has_fate = not (finding._holder or finding._rate or finding.kind == "resource")
-    lines.append(phrases.totals(finding) + f": {fate}" * has_fate)
-    if (more := len(finding.cuts) - _PATHS) > 0:
+    lines.append(f"{phrases.totals(finding)}: {fate}" if has_fate else phrases.totals(finding))
+    if (more := len(finding.cuts) - _MAX_PATHS) > 0:
         lines.append(f"{more:,} more loops are not drawn")
     return lines
 
 
-def _wrap(text: str, width: int = _LINE) -> tuple[str, ...]:
+def _wrap(text: str, width: int = _LABEL_WIDTH) -> tuple[str, ...]:
     """Break a label after a comma, a dot or a space, and anywhere if it must."""
     if len(text) <= width:
         return (text,)
     lines: list[str] = []
-    for phrase in re.split(r", (?![^(]*\))", text):  # a shape stays in one piece
+    for phrase in re.split(r", (?![^(]*\))", text):  # A tensor's shape stays in one piece.
         lines.append("")
         for word in re.findall(rf"[^./ ]{{1,{width}}}[./ ]?|[./ ]", phrase):
             if lines[-1] and len(lines[-1]) + len(word) > width:

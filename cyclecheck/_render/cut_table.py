@@ -7,9 +7,9 @@ from cyclecheck._model.text import printable, size
 from cyclecheck._render import phrases
 
 FOREIGN = "In others' code"
-NUMBERS = ("Size", "Times", "Tests")  # the columns that are set flush right
+NUMBERS = ("Size", "Times", "Tests")  # These columns are set flush right.
 
-_WIDEST_CUT = 44  # a longer one pushes its line to the right
+_WIDEST_CUT = 44  # A longer one pushes its line to the right.
 
 
 def cells(findings: Sequence[Finding]) -> list[dict[str, str]]:
@@ -46,7 +46,9 @@ def lines(findings: Sequence[Finding]) -> list[str]:
 
     table = [line({key: key for key in widths})]
     for number, row in enumerate(rows):
-        table += [f"{FOREIGN}:"] * starts_foreign(findings, number) + [line(row)]
+        if starts_foreign(findings, number):
+            table.append(f"{FOREIGN}:")
+        table.append(line(row))
     return table
 
 

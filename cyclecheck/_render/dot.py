@@ -8,7 +8,7 @@ from cyclecheck._model.findings import Finding, Result
 from cyclecheck._model.text import counted
 from cyclecheck._render import chart, phrases
 
-_FINDINGS = 4  # in one picture
+_MAX_FINDINGS = 4
 _FONT = {"fontname": "Helvetica", "fontsize": "11"}
 _BOXES = {
     "path": {"fillcolor": "#e8f0fe", "color": "#1a56b0", "penwidth": "1.5"},
@@ -42,11 +42,11 @@ def result_source(result: Result) -> str:
     if len(findings) == 1:
         return finding_source(findings[0])
     lines = [f"cyclecheck: {phrases.headline(result)}"]
-    if len(findings) > _FINDINGS:
-        lines.append(f"{counted(len(findings) - _FINDINGS, 'smaller finding')} not drawn")
+    if len(findings) > _MAX_FINDINGS:
+        lines.append(f"{counted(len(findings) - _MAX_FINDINGS, 'smaller finding')} not drawn")
     graph = _graph(lines)
     above: list[str] = []
-    for number, finding in enumerate(findings[:_FINDINGS]):
+    for number, finding in enumerate(findings[:_MAX_FINDINGS]):
         with graph.subgraph(name=f"cluster_{number}") as cluster:
             cluster.attr(
                 label=_label(chart.caption(finding)), color="#d1d5db", style="rounded", margin="16"
@@ -75,13 +75,13 @@ def _draw(graph: graphviz.Digraph, finding: Finding, prefix: str) -> list[str]:
         ends = [f"{prefix}{arrow.source}", f"{prefix}{arrow.target}"]
         label = _label(f"  {line}  " for line in arrow.lines)
         style = _ARROWS[arrow.style]
-        if len(finding._detail.paths) == 1 and arrow.returns:  # up the right side
+        if len(finding._detail.paths) == 1 and arrow.returns:  # It runs up the right side.
             graph.edge(*ends, label=label, constraint="false", **style)
-        elif len(finding._detail.paths) == 1 and arrow.style == "payload":  # off to one side
+        elif len(finding._detail.paths) == 1 and arrow.style == "payload":  # It goes to one side.
             with graph.subgraph() as row:
                 row.attr(rank="same")
                 row.edge(*reversed(ends), label=label, dir="back", **style)
-        elif arrow.returns:  # laid out downwards like the rest, and drawn pointing up
+        elif arrow.returns:  # It is laid out downwards like the rest, and drawn pointing up.
             graph.edge(*reversed(ends), label=label, dir="back", **style)
         else:
             graph.edge(*ends, label=label, weight="8", **style)

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from cyclecheck._model.text import printable
 
-TIMEOUT = 10.0  # seconds, and a tenth of that again for each chart
+TIMEOUT = 10.0  # Graphviz gets so many seconds, and a tenth more for each further chart.
 
-# In a process of its own, where it can be stopped and leaves no garbage behind.
+# pygraphviz runs in a process of its own, where it can be stopped and leaves no garbage behind.
 _PYGRAPHVIZ = """\
 import sys, pygraphviz
 for source in sys.stdin.buffer.read().decode().split("\\0"):
@@ -36,10 +36,8 @@ def draw(sources: Sequence[str], form: str) -> bytes:
     if dot := shutil.which("dot"):
         command, text = [dot, f"-T{form}", *(f"-G{pair}" for pair in settings)], "".join(sources)
     else:
-        command, text = (
-            [sys.executable, "-P", "-c", _PYGRAPHVIZ, form, *settings],
-            "\0".join(sources),
-        )
+        command = [sys.executable, "-P", "-c", _PYGRAPHVIZ, form, *settings]
+        text = "\0".join(sources)
     limit = TIMEOUT * (1 + 0.1 * (len(sources) - 1))
     try:
         done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=limit)

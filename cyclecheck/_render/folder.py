@@ -18,9 +18,11 @@ def default_folder() -> Path:
 def write_charts(
     findings: Sequence[Finding], folder: Path, names: Mapping[str, str]
 ) -> dict[str, str]:
-    """Write a chart for each finding. `names` and the result go by fingerprint: the first has the
-    start of each file's name, and the second what to tell the reader about the file."""
-    if not findings:  # a clean run does not pay for importing Graphviz
+    """Write a chart for each finding, and return by fingerprint what to say of its file.
+
+    `names` has, by fingerprint, the start of each file's name.
+    """
+    if not findings:  # A clean run does not pay for importing Graphviz.
         return {}
     from cyclecheck._render import dot, engine
 
@@ -29,11 +31,8 @@ def write_charts(
     try:
         pictures = engine.draw_svgs(sources)
     except engine.GraphvizError as error:
-        pictures, suffix, remark = (
-            sources,
-            ".dot",
-            f" ({error}; `dot -Tsvg -O` on this file draws it)",
-        )
+        pictures, suffix = sources, ".dot"
+        remark = f" ({error}; `dot -Tsvg -O` on this file draws it)"
     lines = {}
     for finding, picture in zip(findings, pictures, strict=True):
         prefix = re.sub(r"[^A-Za-z0-9_.]+", "_", names[finding.fingerprint])[-60:].strip("_.")

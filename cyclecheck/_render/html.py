@@ -9,7 +9,7 @@ from cyclecheck._model.findings import Finding, Result
 from cyclecheck._model.text import counted
 from cyclecheck._render import cut_table, dot, engine, phrases, plots, text
 
-_IN_NOTEBOOK = 5
+_MAX_CHARTS_IN_NOTEBOOK = 5
 
 
 def page(result: Result, graphviz: bool = True) -> str:
@@ -19,7 +19,7 @@ def page(result: Result, graphviz: bool = True) -> str:
         f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}"
     )
     charts, trouble = _charts(result.findings) if graphviz else ([""] * len(result.findings), "")
-    notes = [*result.notes, phrases.account(result), phrases.set_aside(result), trouble]
+    notes = [*result.notes, *phrases.closing(result), trouble]
     versions = ", ".join(f"{name} {number}" for name, number in sorted(result.versions.items()))
     sections = [
         _section(finding, plots.growth(finding, result.timeline), chart, opened=number < 3)
@@ -44,7 +44,7 @@ def page(result: Result, graphviz: bool = True) -> str:
 
 
 def fragment(result: Result) -> str:
-    charts, trouble = _charts(result.findings[:_IN_NOTEBOOK])
+    charts, trouble = _charts(result.findings[:_MAX_CHARTS_IN_NOTEBOOK])
     parts = [f"<pre>{escape(text.render(result))}</pre>", *charts]
     return f"<div>{''.join(parts)}{f'<p>{escape(trouble)}</p>' if trouble else ''}</div>"
 
@@ -76,7 +76,7 @@ def _table(result: Result) -> str:
     rows = cut_table.cells(result.findings)
 
     def cell(tag: str, heading: str, content: str) -> str:
-        style = ' class="number"' * (heading in cut_table.NUMBERS)
+        style = ' class="number"' if heading in cut_table.NUMBERS else ""
         return f"<{tag}{style}>{content}</{tag}>"
 
     lines = [f"<tr>{''.join(cell('th', heading, heading) for heading in rows[0])}</tr>"]
@@ -105,23 +105,24 @@ def _controls(result: Result) -> str:
 
 
 def _section(finding: Finding, plot: str, chart: str, opened: bool) -> str:
-    loops = "\n".join(line.removeprefix("    ") for line in text.paths(finding)).rstrip()
+    paths = text.unindented_paths(finding)
     facts = "".join(f"<dt>{escape(h)}</dt><dd>{escape(t)}</dd>" for h, t in phrases.facts(finding))
     tests = "".join(f"<li><code>{escape(test)}</code></li>" for test in finding._tests)
     if tests:
         summary = f"<summary>{counted(len(finding._tests), 'test')}</summary>"
         tests = f'<details class="tests">{summary}<ul>{tests}</ul></details>'
+    badges = [phrases.shown_kind(finding)]
+    if finding._foreign:
+        badges.append(cut_table.FOREIGN.lower())
+    kinds = "".join(f'<span class="kind">{escape(badge)}</span> ' for badge in badges)
     return (
         f'<details class="finding" id="f{finding.fingerprint}" '
         f'data-foreign="{finding._foreign:d}" '
         f'data-bytes="{finding.bytes}" data-count="{finding.count}" '
         f'data-owner="{escape(finding.owner)}"{" open" if opened else ""}>\n'
-        f'<summary><span class="kind">{phrases.manner(finding)}</span> '
-        + f'<span class="kind">{escape(cut_table.FOREIGN.lower())}</span> '
-        * finding._foreign
-        + f'<code class="cuts">{escape(phrases.cuts(finding))}</code> '
+        f'<summary>{kinds}<code class="cuts">{escape(phrases.cuts(finding))}</code> '
         f'<span class="totals">{escape(phrases.title(finding))}</span></summary>\n'
         '<div class="body"><div class="words">'
-        + (f'<pre tabindex="0">{escape(loops)}</pre>' if loops else "")
+        + (f'<pre tabindex="0">{escape(paths)}</pre>' if paths else "")
         + f"<dl>{facts}</dl>{plot}{tests}</div>{chart}</div>\n</details>"
     )

@@ -6,9 +6,9 @@ from cyclecheck._model.findings import Finding, Result
 from cyclecheck._model.text import counted
 from cyclecheck._render import chart, phrases, text
 
-_IN_FULL = 10
-_ROOM = 50_000  # characters; GitHub takes 65,536 in a comment
-_LISTED = 40
+_MAX_IN_FULL = 10
+_MAX_CHARACTERS = 50_000  # GitHub takes 65,536 in a comment.
+_MAX_LISTED = 40
 _SPECIAL = re.compile(
     r"(?<!\S)(?:(?P<code>`[\w %=.-]{1,100}`(?=[\s.,]|$))|(?P<link>\S*(?:@|://|www\.|#\d)\S*))"
     r"|[\\`*_\[\]<>&|~#$!]|^[-+=]"
@@ -18,9 +18,9 @@ _SPECIAL = re.compile(
 def render(result: Result) -> str:
     blocks = [f"## cyclecheck: {phrases.headline(result)}", *map(_prose, result.notes)]
     done = 0
-    for finding in result.findings[:_IN_FULL]:
+    for finding in result.findings[:_MAX_IN_FULL]:
         section = _finding(finding)
-        if done and sum(map(len, blocks + section)) > _ROOM:
+        if done and sum(map(len, blocks + section)) > _MAX_CHARACTERS:
             break
         blocks += section
         done += 1
@@ -28,14 +28,12 @@ def render(result: Result) -> str:
         rows = [
             f"- {_title(f)}"
             + (f"; {'at' if f._holder else 'cut'} {_code(f.cuts[0])}" if f.cuts else "")
-            for f in rest[:_LISTED]
+            for f in rest[:_MAX_LISTED]
         ]
-        if len(rest) > _LISTED:
-            rows.append(f"- {counted(len(rest) - _LISTED, 'smaller finding')} left out")
+        if len(rest) > _MAX_LISTED:
+            rows.append(f"- {counted(len(rest) - _MAX_LISTED, 'smaller finding')} left out")
         blocks += ["### Smaller findings", "\n".join(rows)]
-    blocks += [
-        _prose(line) for line in (phrases.account(result), phrases.set_aside(result)) if line
-    ]
+    blocks += map(_prose, phrases.closing(result))
     versions = sorted(result.versions.items(), key=lambda pair: (pair[0] != "python", pair))
     listed = [f"{'Python' if name == 'python' else name} {number}" for name, number in versions]
     blocks.append(f"**Versions:** {_prose(', '.join(listed))}")
@@ -49,9 +47,9 @@ def _title(finding: Finding) -> str:
 def _finding(finding: Finding) -> list[str]:
     blocks = [f"### {_title(finding)}"]
     if finding._detail.nodes:
-        loops = "\n".join(line.removeprefix("    ") for line in text.paths(finding)).rstrip()
-        fence = "`" * max(3, _longest_run(loops) + 1)
-        blocks += [f"{fence}text\n{loops}\n{fence}", f"```mermaid\n{mermaid(finding)}\n```"]
+        paths = text.unindented_paths(finding)
+        fence = "`" * max(3, _longest_run(paths) + 1)
+        blocks += [f"{fence}text\n{paths}\n{fence}", f"```mermaid\n{mermaid(finding)}\n```"]
     heading = "Holder" if finding._holder else "Cut"
     rows = [(heading, ", ".join(map(_code, finding.cuts[:12])))] if finding.cuts else []
     for heading, fact in phrases.facts(finding):

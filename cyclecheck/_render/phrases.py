@@ -15,7 +15,8 @@ _RESOURCES = {
 
 
 def _bytes(findings: Sequence[Finding]) -> str:
-    return "about " * any(f._estimated for f in findings) + size(sum(f.bytes for f in findings))
+    total = size(sum(f.bytes for f in findings))
+    return f"about {total}" if any(f._estimated for f in findings) else total
 
 
 def _resources(kind: str, count: int) -> str:
@@ -49,7 +50,7 @@ def headline(result: Result) -> str:
     return "; ".join(parts) or "no findings"
 
 
-def account(result: Result) -> str:
+def _breakdown(result: Result) -> str:
     """Return the line on where a watched process's growth went, or "" if it did not grow."""
     if (timeline := result.timeline) is None or timeline.growth <= 0:
         return ""
@@ -92,7 +93,9 @@ def totals(finding: Finding) -> str:
     if finding.kind == "cycle":
         return f"{counted(finding.count, 'cycle')}, {objects}, {held}"
     if finding.kind == "resource":
-        words = [_resources(finding._resource, finding.count), *[held] * (finding.bytes > 10_000)]
+        words = [_resources(finding._resource, finding.count)]
+        if finding.bytes > 10_000:
+            words.append(held)
         return ", ".join([*words, f"and {_pace(finding)}"] if finding._rate else words)
     if finding._holder or finding._rate:
         amount = f"{held} in {objects}" if finding.objects else held
@@ -113,7 +116,7 @@ def edge_name(edge: Edge) -> str:
     return edge.name if edge.repeat == 1 else f"{edge.name} (x{edge.repeat:,})"
 
 
-def manner(finding: Finding) -> str:
+def shown_kind(finding: Finding) -> str:
     """Return a finding's kind, or "holder" if it is only large."""
     return "holder" if finding._holder else finding.kind
 
@@ -125,7 +128,7 @@ def cut_words(kind: str) -> tuple[str, str]:
     return ("grows here", "added to") if kind == "growth" else ("cut here", "set")
 
 
-def cut_mark(edge: Edge, kind: str = "cycle") -> str:
+def cut_mark(edge: Edge, kind: str) -> str:
     mark, verb = cut_words(kind)
     return f"{mark} ({verb} at {edge.site})" if edge.site else mark
 
@@ -154,11 +157,16 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
 
 
 def tests(finding: Finding) -> str:
-    many = len(finding._tests) > 1
-    return f"{counted(len(finding._tests), 'test')}, {'such as ' * many}{finding._tests[0]}"
+    first, *others = finding._tests
+    return f"{len(finding._tests):,} tests, such as {first}" if others else f"1 test, {first}"
 
 
-def set_aside(result: Result) -> str:
+def closing(result: Result) -> list[str]:
+    """Return the lines that follow the findings."""
+    return [line for line in (_breakdown(result), _set_aside(result)) if line]
+
+
+def _set_aside(result: Result) -> str:
     """Return the line on what was set aside, or "" if nothing was."""
     if not result.set_aside:
         return ""

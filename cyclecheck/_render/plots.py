@@ -7,7 +7,7 @@ from cyclecheck._model.findings import Finding, Result, Timeline
 from cyclecheck._model.text import duration, size
 from cyclecheck._render import phrases
 
-_BARS = 20
+_MAX_BARS = 20
 
 _Line = tuple[str, Sequence[int], Sequence[int]]  # its style, and its positions and values
 
@@ -19,19 +19,21 @@ def growth(finding: Finding, timeline: Timeline | None) -> str:
         return ""
     lines: list[_Line] = [("", detail.positions, detail.series)]
     if not finding._rate:
-        return _plot(lines, detail.unit, f"Growth in {detail.unit} over iterations", False)
+        return _plot(lines, detail.unit, f"Growth in {detail.unit} over iterations", timed=False)
     if timeline is None or detail.unit != "bytes":
-        return _plot(lines, detail.unit, f"Growth in {detail.unit} over time", True)
+        return _plot(lines, detail.unit, f"Growth in {detail.unit} over time", timed=True)
     lines.insert(0, _resident(timeline))
-    return _plot(lines, "bytes", "Growth of this (solid) and of resident memory (dashed)", True)
+    return _plot(
+        lines, "bytes", "Growth of this (solid) and of resident memory (dashed)", timed=True
+    )
 
 
 def overview(result: Result) -> str:
     """Return the bars of the holders. A watch that found none has the plot of resident memory."""
-    held = [f for f in result.findings if (f._holder or f._rate) and f.bytes][:_BARS]
+    held = [f for f in result.findings if (f._holder or f._rate) and f.bytes][:_MAX_BARS]
     if not held:
         lines = [_resident(result.timeline)] if result.timeline else []
-        return _plot(lines, "bytes", "Growth of resident memory", True) if lines else ""
+        return _plot(lines, "bytes", "Growth of resident memory", timed=True) if lines else ""
     most = max(finding.bytes for finding in held)
     rows = "\n".join(
         f'<tr><td><a href="#f{f.fingerprint}">{escape(phrases.cuts(f) or phrases.subject(f))}</a>'

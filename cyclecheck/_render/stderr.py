@@ -16,7 +16,7 @@ def error_stream() -> Iterator[TextIO]:
         sys.stderr.flush()
     try:
         stream = open(2, "w", encoding=_ENCODING, closefd=False)  # noqa: SIM115
-    except OSError:  # it closed the descriptor too; the files and the status still tell
+    except OSError:  # The program closed the descriptor too. The files and the status still tell.
         stream = open(os.devnull, "w")  # noqa: SIM115
     with stream:
         yield stream

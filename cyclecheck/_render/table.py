@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 from cyclecheck._model.text import counted
 
-_ROWS, _COLUMNS = 20, 12
+_MAX_ROWS = 20
+_MAX_COLUMNS = 12
 
 
 def growth(
@@ -14,9 +15,9 @@ def growth(
     ranked = sorted(types.items(), key=lambda pair: (-sum(pair[1]), pair[0]))
     if not ranked and not others:
         return f"Nothing grew in {counted(intervals, 'interval')}."
-    first = max(intervals - _COLUMNS, 0)
+    first = max(intervals - _MAX_COLUMNS, 0)
     rows = [["Growth in interval", *map(str, range(first + 1, intervals + 1)), "total"]]
-    for name, steps in [*ranked[:_ROWS], *others.items()]:
+    for name, steps in [*ranked[:_MAX_ROWS], *others.items()]:
         rows.append(
             [name, *(f"{step:+,}" if step else "." for step in [*steps[first:], sum(steps)])]
         )
@@ -24,6 +25,6 @@ def growth(
     lines = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     ]
-    if len(ranked) > _ROWS:
-        lines.append(f"Left out: {counted(len(ranked) - _ROWS, 'type')} that grew less.")
+    if len(ranked) > _MAX_ROWS:
+        lines.append(f"Left out: {counted(len(ranked) - _MAX_ROWS, 'type')} that grew less.")
     return "\n".join(lines)

@@ -12,8 +12,9 @@ from cyclecheck._render import cut_table, phrases
 MAX_LINES = 60
 
 _WIDTH = 96
-_IN_FULL = 5  # below a table of cuts
-_PATH_LINES = 26  # for one finding's loops
+_MAX_NOTES = 6
+_MAX_BELOW_TABLE = 5  # So many findings are shown in full below a table of cuts.
+_PATH_LINES = 26  # One finding's paths take no more lines than this.
 _BOLD, _RED, _PLAIN = "\x1b[1m", "\x1b[1;31m", "\x1b[0m"
 _SAVED = "A report saved as .txt or .html has them all."
 
@@ -39,18 +40,22 @@ def render(
     `charts` has, by fingerprint, the text of each finding's `Chart:` line. `rest` says where to
     find what is left out.
     """
-    table, full, brief = _lay_out(result, max_lines, charts is not None)
-    lines = [_paint(f"cyclecheck: {phrases.headline(result)}", _BOLD, colour), *_notes(result)]
-    lines += ["", *cut_table.lines(table)] if table else []
-    if table and (unlisted := result.findings[len(table) :]):
-        lines.append(f"... and {len(unlisted):,} more, {size(sum(f.bytes for f in unlisted))}")
+    table, full, brief = _lay_out(result, max_lines, chart_lines=0 if charts is None else 1)
+    lines = [_paint(f"cyclecheck: {phrases.headline(result)}", _BOLD, colour)]
+    lines += result.notes[:_MAX_NOTES]
+    if table:
+        lines += ["", *cut_table.lines(table)]
+        if unlisted := result.findings[len(table) :]:
+            lines.append(f"... and {len(unlisted):,} more, {size(sum(f.bytes for f in unlisted))}")
     for number, finding in enumerate(full):
-        lines += ["", f"{cut_table.FOREIGN}:"] * cut_table.starts_foreign(full, number)
+        if cut_table.starts_foreign(full, number):
+            lines += ["", f"{cut_table.FOREIGN}:"]
         lines += ["", _paint(phrases.title(finding), _BOLD, colour), ""]
         chart = (charts or {}).get(finding.fingerprint, "")
         lines += body(finding, _PATH_LINES if max_lines else None, colour, chart)
     others = result.findings[len(full) + len(brief) :]
-    lines += [""] if brief or (table and others) else []
+    if brief or (table and others):
+        lines.append("")
     for finding in brief:
         lines.append(_one_line(finding))
         if charts and finding.fingerprint in charts:
@@ -60,47 +65,44 @@ def render(
     elif others:
         total = size(sum(f.bytes for f in others))
         lines.append(f"Left out: {counted(len(others), 'smaller finding')}, {total}. {rest}")
-    if closing := [line for line in (phrases.account(result), phrases.set_aside(result)) if line]:
+    if closing := phrases.closing(result):
         lines += ["", *closing]
     return "\n".join(lines)
 
 
 def shown(result: Result, max_lines: int = MAX_LINES) -> list[Finding]:
     """Return the findings that get a `Chart:` line in the text."""
-    _, full, brief = _lay_out(result, max_lines, True)
+    _, full, brief = _lay_out(result, max_lines, chart_lines=1)
     return [*full, *brief]
 
 
-def _lay_out(result: Result, max_lines: int | None, charts: bool) -> _Layout:
+def _lay_out(result: Result, max_lines: int | None, chart_lines: int) -> _Layout:
     findings = result.findings
     # A test run always opens with the table. Elsewhere one finding has no need of it.
     tabled = result.by_cut and (len(findings) > 1 or any(f._tests for f in findings))
     if max_lines is None:
         return _Layout(findings if tabled else (), findings)
-    room = max_lines - 5 - len(_notes(result)) - bool(result.timeline)
+    room = max_lines - 5 - len(result.notes[:_MAX_NOTES]) - (1 if result.timeline else 0)
 
     def cost(number: int) -> int:
-        heading = 2 * cut_table.starts_foreign(findings, number)
-        return heading + 3 + len(body(findings[number], _PATH_LINES)) + charts
+        heading = 2 if cut_table.starts_foreign(findings, number) else 0
+        return heading + 3 + len(body(findings[number], _PATH_LINES)) + chart_lines
 
     if tabled:
-        room -= 4  # a gap, the headings, the heading of others' code, and the count of the rest
+        # The table also has a gap, its headings, that of others' code, and the count of the rest.
+        room -= 4
         rows = min(len(findings), max(min(room * 4 // 7, room - cost(0)), 1))
         room -= rows
     full = 0
-    while full < (min(len(findings), _IN_FULL) if tabled else len(findings)):
-        reserve = 0 if tabled else min(len(findings) - full - 1, 4) * (1 + charts)
+    while full < (min(len(findings), _MAX_BELOW_TABLE) if tabled else len(findings)):
+        reserve = 0 if tabled else min(len(findings) - full - 1, 4) * (1 + chart_lines)
         if full and cost(full) + reserve > room:
             break
         room -= cost(full)
         full += 1
     if tabled:
         return _Layout(findings[: rows + max(room, 0)], findings[:full])
-    return _Layout((), findings[:full], findings[full : full + max(room, 0) // (1 + charts)])
-
-
-def _notes(result: Result) -> list[str]:
-    return list(result.notes[:6])
+    return _Layout((), findings[:full], findings[full : full + max(room, 0) // (1 + chart_lines)])
 
 
 def _one_line(finding: Finding) -> str:
@@ -116,10 +118,11 @@ def body(
     rows = phrases.facts(finding)
     if finding._tests:
         rows.append(("Tests", phrases.tests(finding)))
-    rows += [("Chart", chart)] * bool(chart)
+    if chart:
+        rows.append(("Chart", chart))
     for heading, text in rows:
         first = f"    {heading + ':':<{8 if finding.kind == 'resource' else 6}} "
-        if heading in ("Path", "Tests", "Chart"):  # these are for copying
+        if heading in ("Path", "Tests", "Chart"):  # These are for copying, so they stay whole.
             lines.append(first + text)
         else:
             wrapped = textwrap.wrap(
@@ -137,7 +140,7 @@ def paths(finding: Finding, limit: int | None = None, colour: bool = False) -> l
     for path in detail.paths:
         if lines and limit is not None and len(lines) + len(path) + 2 > limit:
             break
-        lines += [*_path(path, detail.nodes, colour, phrases.manner(finding)), ""]
+        lines += [*_path(path, detail.nodes, colour, phrases.shown_kind(finding)), ""]
         drawn += 1
     if not detail.paths and detail.nodes:
         lines += [f"    {detail.nodes[0]}", ""]
@@ -145,6 +148,10 @@ def paths(finding: Finding, limit: int | None = None, colour: bool = False) -> l
         extra = f" and {len(more) - 12:,} more" if len(more) > 12 else ""
         lines.append(f"    Also cut: {printable(', '.join(more[:12]), 600)}{extra}")
     return lines
+
+
+def unindented_paths(finding: Finding) -> str:
+    return "\n".join(line.removeprefix("    ") for line in paths(finding)).rstrip()
 
 
 def _path(path: Sequence[Edge], nodes: Sequence[str], colour: bool, kind: str) -> list[str]:

@@ -16,8 +16,9 @@ from cyclecheck._model.names import location
 from cyclecheck._model.source import Body, Contents, Store, Value, strings
 from cyclecheck._model.text import printable
 
-_REMEMBERED = 10_000
-_ATTRIBUTE_SHIFT = int(sys.version_info >= (3, 12))  # the argument's lowest bit became a flag
+_MAX_BODIES = 10_000
+# From Python 3.12, the lowest bit of LOAD_ATTR's argument is a flag.
+_ATTRIBUTE_SHIFT = 1 if sys.version_info >= (3, 12) else 0
 _SKIPPED = frozenset({"CACHE", "NOP", "NOT_TAKEN", "PRECALL", "PUSH_NULL", "RESUME"})
 _CONSTANTS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT", "KW_NAMES"})
 _INSERTERS = frozenset({"add", "append", "appendleft", "extend", "insert", "setdefault", "update"})
@@ -35,7 +36,7 @@ def _actions(opname: str) -> tuple[str, ...]:
     if opname.startswith(("CALL", "BUILD_", "LIST_EXTEND", "MAKE_FUNCTION", "SET_FUNCTION")):
         return ("make",)
     if opname == "JUMP_FORWARD" or opname.endswith("_OR_POP"):
-        return ("either",)  # what follows is one of two values
+        return ("either",)  # What follows is one of two values.
     return ("constant",) if opname in _CONSTANTS else (opname,)
 
 
@@ -48,7 +49,7 @@ def body_of(code: CodeType, module: str) -> Body:
     """Return the one Body of `code`, which does not keep the code alive."""
     body = _bodies.get((id(code), module))
     if body is None or body.code() is not code:
-        if len(_bodies) > _REMEMBERED:
+        if len(_bodies) > _MAX_BODIES:
             _bodies.clear()
         stars = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
         body = _bodies[id(code), module] = Body(
@@ -67,7 +68,7 @@ def body_of(code: CodeType, module: str) -> Body:
 def read(body: Body) -> Contents:
     if body.contents is None:
         code = body.code()
-        body.contents = Contents() if code is None else _ContentsReader(code, body).contents
+        body.contents = Contents() if code is None else _Decoder(code, body).contents
     return body.contents
 
 
@@ -96,8 +97,10 @@ def _steps(code: CodeType, variables: tuple[str, ...]) -> Iterator[tuple[int, st
                 yield line, actions[1], variables[argument & 15]
             elif action in ("load", "store"):
                 yield line, action, variables[argument]
-            elif action in ("LOAD_GLOBAL", "LOAD_NAME"):
-                yield line, "global", names[argument >> (action == "LOAD_GLOBAL")]
+            elif action == "LOAD_GLOBAL":
+                yield line, "global", names[argument >> 1]
+            elif action == "LOAD_NAME":
+                yield line, "global", names[argument]
             elif action in ("LOAD_ATTR", "LOAD_METHOD"):
                 yield line, "attribute", names[argument >> _ATTRIBUTE_SHIFT]
             elif action == "STORE_ATTR":
@@ -109,7 +112,7 @@ def _steps(code: CodeType, variables: tuple[str, ...]) -> Iterator[tuple[int, st
                 yield line, action, "3" if argument == 3 and action == "make" else ""
 
 
-class _ContentsReader:
+class _Decoder:
     def __init__(self, code: CodeType, body: Body) -> None:
         self.parameters = body.variables[: body.parameters]
         self.contents = Contents({name: [] for name in body.variables})
@@ -117,7 +120,7 @@ class _ContentsReader:
             self.contents.variables[name].append(Store(body.line, Value.PARAMETER))
         try:
             self.steps = list(_steps(code, body.variables + code.co_freevars))
-        except IndexError:  # the code was assembled by hand, and is wrong
+        except IndexError:  # The code was assembled by hand, and is wrong.
             self.steps = []
         self.caught: set[str] = set()
         raises = (line for line, action, _ in self.steps if action == "RAISE_VARARGS")
@@ -136,12 +139,13 @@ class _ContentsReader:
                 if value and name in found.variables:
                     found.variables[name].append(Store(line, value))
             elif action == "STORE_ATTR":
-                start = place - 1  # of the expression before the dot
+                start = place - 1  # The expression before the dot starts here, or earlier.
                 while steps[start][1] == "attribute":
                     start -= 1
                 simple = steps[start][1] in ("load", "global")
                 if value := self._value(start - 1, line) if simple else Value.UNKNOWN:
-                    receiver = "." * (start < place - 1) + steps[place - 1][2]
+                    _, before, word = steps[place - 1]
+                    receiver = f".{word}" if before == "attribute" else word
                     found.attributes.setdefault(name, []).append(Store(line, value, receiver))
             elif action in ("global", "attribute"):
                 found.mentions.setdefault(name, []).append(line)

@@ -13,8 +13,8 @@ from cyclecheck._source.bytecode import CLASS_MAKERS, read
 from cyclecheck._source.index import Index
 from cyclecheck._source.surroundings import Candidate, Surroundings
 
-_IN_CHECKED_CODE = 4  # the evidence that a line gains by being there
-_ONLY_IF_CALLED = -10
+_IN_CHECKED_CODE = 4  # A line gains this much evidence by being there.
+_ONLY_IF_CALLED = -10  # A line with negative evidence counts only if the checked code calls it.
 
 
 def assignment(stores: Sequence[tuple[Body, Store]]) -> Assignment:
@@ -34,13 +34,13 @@ class Lines:
     """The searches of one check."""
 
     def __init__(self, origin: Origin, surroundings: Surroundings) -> None:
-        self._origin, self.around = origin, surroundings
+        self._origin, self.surroundings = origin, surroundings
 
     @cached_property
     def _checked(self) -> Index:
         return Index(
             self._origin.module,
-            [self._origin.code] if self._origin.code else self.around.owners.program.script(),
+            [self._origin.code] if self._origin.code else self.surroundings.owners.program.script(),
         )
 
     @cached_property
@@ -50,12 +50,12 @@ class Lines:
 
     @cached_property
     def _called(self) -> dict[Body, None]:
-        return self.around.called_from(self.checked)
+        return self.surroundings.called_from(self.checked)
 
-    def stays_out(self, attributes: Iterable[str]) -> bool:
-        """Say whether the checked code can neither have set these, nor have called `exec`."""
+    def checked_code_may_set(self, attributes: Iterable[str]) -> bool:
+        """Say whether the checked code may have set one of these, or called `exec`."""
         checked = self._checked
-        return not (checked.using("exec", "eval") or any(map(checked.setting, attributes)))
+        return bool(checked.using("exec", "eval")) or any(map(checked.setting, attributes))
 
     def last_resort(self) -> Assignment:
         if not self.checked:
@@ -71,7 +71,7 @@ class Lines:
                 if named or not {"setattr", "__setattr__", "__dict__"}.isdisjoint(body.names):
                     yield from _at(body, read(body).strings.get(name, ()), int(named))
 
-        near = (*_homes(source), target.module)
+        near = (*_modules_of(source), target.module)
         question = (name, source.role, source.bases, target.bases)
         found = self._search(question, near, lambda index: _assigned(index, source, name, target))
         return found or self._search((name, source.name), near, spelled)
@@ -89,7 +89,7 @@ class Lines:
 
         return bool(found.function) and not any(
             store.receiver != "self" and body.qualname != found.function
-            for _, body, store in self.around.search(name, (found.module,), 0, setters)
+            for _, body, store in self.surroundings.search(name, (found.module,), 0, setters)
         )
 
     def construction(self, node: Node, field: str) -> Assignment | None:
@@ -99,7 +99,7 @@ class Lines:
         def naming(index: Index) -> Iterator[Candidate]:
             for body in index.using(name):
                 by_keyword = field.lstrip("_") in read(body).strings
-                yield from _at(body, read(body).mentions.get(name, ()), 1 + by_keyword)
+                yield from _at(body, read(body).mentions.get(name, ()), 2 if by_keyword else 1)
 
         return self._search(("made", name, field), [node.module], naming)
 
@@ -110,15 +110,15 @@ class Lines:
             for body in index.where(lambda code: name in code.co_cellvars):
                 yield from _at(body, [body.line], len(body.qualname))
 
-        others = self.around.search(("cell", name), (inner.module,), 0, sharing)
-        around = [
+        others = self.surroundings.search(("cell", name), (inner.module,), 0, sharing)
+        enclosing = [
             body
             for _, body, _ in (*sharing(self._checked), *others)
             if body.module == inner.module
             and inner.name.startswith(f"{body.qualname}.<locals>.")
             and (inner.body is None or body.line <= inner.body.line)
         ]
-        return max(around, key=lambda body: (len(body.qualname), body.line), default=None)
+        return max(enclosing, key=lambda body: (len(body.qualname), body.line), default=None)
 
     def class_statement(self, cls: Node) -> Assignment | None:
         """Find the statement or the call that makes a class. Its name may be given later."""
@@ -127,19 +127,19 @@ class Lines:
         def stating(index: Index) -> Iterator[Candidate]:
             for body in index.using("__qualname__"):
                 if body.qualname == cls.name:
-                    yield from _at(body, [body.line], 1 + (body.module == cls.module))
+                    yield from _at(body, [body.line], 2 if body.module == cls.module else 1)
 
         def making(index: Index) -> Iterator[Candidate]:
             for body in index.using("__qualname__", *CLASS_MAKERS):
-                if body.names[:2] == ("__name__", "__module__"):  # as every class body begins
+                if body.names[:2] == ("__name__", "__module__"):  # Every class body begins so.
                     # A class of another name and module is not likelier for being the test's.
                     is_unlike = index is self._checked and body.module != cls.module
-                    yield from _at(body, [body.line], -_IN_CHECKED_CODE * is_unlike)
-                evidence = 1 + 8 * (name in read(body).strings)
+                    yield from _at(body, [body.line], -_IN_CHECKED_CODE if is_unlike else 0)
+                evidence = 9 if name in read(body).strings else 1
                 yield from _at(body, read(body).class_calls, evidence)
 
-        wide = 3 if "<locals>" in cls.name else 1  # its `__module__` may have been changed
-        found = self._search(("class", cls.module, cls.name), [cls.module], stating, wide)
+        circles = 3 if "<locals>" in cls.name else 1  # Its `__module__` may have been changed.
+        found = self._search(("class", cls.module, cls.name), [cls.module], stating, circles)
         homes = [] if cls.module in ("types", "abc") else [cls.module]
         return found or self._search(("factory", name), homes, making, 1)
 
@@ -177,7 +177,7 @@ class Lines:
         homes = tuple(dict.fromkeys(filter(None, (*near, self._origin.module))))
         found = {(body, store): e + _IN_CHECKED_CODE for e, body, store in ask(self._checked)}
         for circle in range(circles):
-            for evidence, body, store in self.around.search(question, homes, circle, ask):
+            for evidence, body, store in self.surroundings.search(question, homes, circle, ask):
                 if not self._is_another_test(body):
                     found.setdefault((body, store), evidence)
             if max(found.values(), default=0) > 0:
@@ -187,13 +187,15 @@ class Lines:
         most = max(found.values(), default=0)
         best = [line for line, evidence in found.items() if evidence == most]
         if len({body for body, _ in best}) > 1:
+            called = [line for line in best if line[0] in self._called]
             # Of several lines that only have the right name, none is worth showing.
-            best = [line for line in best if line[0] in self._called] or best * (most > 0)
+            if called or most <= 0:
+                best = called
         return assignment(best) if best else None
 
     def _is_another_test(self, body: Body) -> bool:
         function = _last(body.qualname.partition(".<locals>")[0])
-        if not (function.startswith("test") and self.around.owners.is_test(body.module)):
+        if not (function.startswith("test") and self.surroundings.owners.is_test(body.module)):
             return False
         # A test may check a function that it defines, and that calls another of its functions.
         return function != _last(self._origin.qualname.partition(".<locals>")[0])
@@ -212,10 +214,12 @@ def _assigned(index: Index, source: Node, name: str, target: Node) -> Iterator[C
                 continue
             if classes and is_self and not in_target:
                 continue
-            if source.role == "module" and "mod" not in store.receiver:  # mostly it sets its own
+            # A module mostly sets its own attributes, so the receiver must be named like one.
+            if source.role == "module" and "mod" not in store.receiver:
                 continue
             resembles = store.receiver.strip("._").lower() in map(str.lower, names)
-            yield 2 * (in_source + named + (in_target and is_self)) + resembles, body, store
+            strong_signs = sum([in_source, named, in_target and is_self])
+            yield 2 * strong_signs + int(resembles), body, store
 
 
 def _last(dotted: str) -> str:
@@ -229,6 +233,6 @@ def _classes_around(body: Body) -> set[str]:
     return {".".join([body.module, *parts[:end]]) for end in ends}
 
 
-def _homes(node: Node) -> list[str]:
+def _modules_of(node: Node) -> list[str]:
     """Return the modules of a node and of its base classes."""
     return [node.module, *(base.rpartition(".")[0] for base in node.bases if "<" not in base)]

@@ -13,12 +13,12 @@ from cyclecheck._source.bytecode import body_of
 from cyclecheck._source.literals import Literals
 
 # A loop through these modules' types alone says nothing about whose code made it.
-_GENERAL = frozenset(
+_GENERAL_PURPOSE = frozenset(
     {"builtins", "collections", "functools", "types", "itertools", "weakref", "numpy"}
     | {"_collections", "_contextvars", "_functools", "_thread", "_weakrefset"}
 )
 
-#: One Node for each kind of thing.
+#: Nodes compare by identity, so each kind of thing has only one.
 make_node = functools.lru_cache(maxsize=4096)(Node)
 
 
@@ -32,10 +32,10 @@ def instance_node(cls: Class) -> Node | None:
     if Role.CLASS <= cls.role <= Role.GENERATOR or cls.role is Role.CONTEXT_VARIABLE:
         return None
     role = "exception" if "BaseException" in cls.bases else "object"
-    owner = "" if cls.module in _GENERAL else cls.module
-    former = _former_key(cls.dotted, cls.module, cls.whole_module)
+    owner = "" if cls.module in _GENERAL_PURPOSE else cls.module
+    whole = _with_folders(cls.dotted, cls.module, cls.whole_module)
     weak = bool(cls.flags & TAKES_WEAK_REFERENCES)
-    return make_node(cls.dotted, cls.dotted, cls.name, owner, role, cls.bases, former, weak)
+    return make_node(cls.dotted, cls.dotted, cls.name, owner, role, cls.bases, whole, weak)
 
 
 def own_node(reading: Reading, node: int, literals: Literals) -> Node:
@@ -44,12 +44,13 @@ def own_node(reading: Reading, node: int, literals: Literals) -> Node:
     if role is Role.CLASS:
         cls = reading.as_class(node)
         label = f"class {cls.dotted}"
-        former = _former_key(label, cls.module, cls.whole_module, "class ")
-        return make_node(label, label, cls.name, cls.module, "class", cls.bases, former)
+        whole = _with_folders(label, cls.module, cls.whole_module, "class ")
+        return make_node(label, label, cls.name, cls.module, "class", cls.bases, whole)
     if role is Role.MODULE:
         name = namespace.module
-        former = _former_key(f"module {name}", name, namespace.whole_module, "module ")
-        return make_node(f"module {name}", f"module {name}", name, name, "module", (), former)
+        label = f"module {name}"
+        whole = _with_folders(label, name, namespace.whole_module, "module ")
+        return make_node(label, label, name, name, "module", (), whole)
     if role is Role.CONTEXT_VARIABLE:
         text = reading.text(node)
         name = text.text if text and literals.has(text.text) else ""
@@ -71,11 +72,11 @@ def _code_node(noun: str, code: Code, namespace: Namespace) -> Node:
     label = f"{noun}{' of' if noun == 'frame' else ''} {name}, {where}"
     role = noun if noun in ("function", "frame") else "generator"
     key = f"{noun} {module}.{name}"
-    former = _former_key(key, module, namespace.whole_module, f"{noun} ")
+    whole = _with_folders(key, module, namespace.whole_module, f"{noun} ")
     # Code that is compiled again and again would make a new node each time, for nothing.
     is_bare = role == "function" and given and "__spec__" not in given and not code.closure
     body = None if is_bare or code.handle is None else body_of(code.handle, module)
-    return make_node(label, key, name, module, role, (), former, True, body, given)
+    return make_node(label, key, name, module, role, (), whole, True, body, given)
 
 
 def _given(namespace: Namespace) -> tuple[str, ...] | None:
@@ -86,7 +87,7 @@ def _given(namespace: Namespace) -> tuple[str, ...] | None:
     return tuple(names[: names.index("__builtins__")] if "__builtins__" in names else names)
 
 
-def _former_key(key: str, module: str, whole: str, prefix: str = "") -> str:
-    """Scheme 1 fingerprints a module that is named by a path with its folders."""
+def _with_folders(key: str, module: str, whole: str, prefix: str = "") -> str:
+    """Return `key` with its module's whole path, or "" unless the module is named by a path."""
     whole = printable(whole)
     return "" if whole == module else prefix + whole + key.removeprefix(prefix + module)

@@ -10,16 +10,16 @@ from cyclecheck._model.shapes import package, within
 
 _TEST_MODULE = re.compile(r"(^|\.)(tests?|conftest|test_\w*|\w*_tests?)(\.|$)")
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
-_STANDARD = os.path.join(os.path.dirname(os.__file__), "")
+_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 try:
-    _START = os.getcwd()  # now, since the checked code may change it
-except OSError:  # it was deleted
-    _START = ""
+    _WORKING_FOLDER = os.getcwd()  # It is read now, since the checked code may change it.
+except OSError:  # The folder was deleted.
+    _WORKING_FOLDER = ""
 
 
 def is_installed(file: str) -> bool:
     """Say whether a file is an installed package's, or the standard library's."""
-    return bool(_INSTALLED.search(file)) or file.startswith(_STANDARD)
+    return bool(_INSTALLED.search(file)) or file.startswith(_STANDARD_LIBRARY)
 
 
 class Standing(IntEnum):
@@ -39,7 +39,7 @@ class Owners:
         """`checked` is the module of the checked code, and `packages` those that the user named."""
         self.program, self.packages = program, packages
         self._checked = checked
-        folders = filter(None, [_START, os.path.dirname(program.file_of(checked))])
+        folders = filter(None, [_WORKING_FOLDER, os.path.dirname(program.file_of(checked))])
         self._project = tuple(os.path.join(folder, "") for folder in folders)
         self._tests = {checked: True} if checks_a_test else {}
         self._standings: dict[str, Standing] = {}

@@ -13,13 +13,12 @@ from cyclecheck._model.source import Body, Store
 from cyclecheck._source.index import Index, imports_of, index_of
 from cyclecheck._source.owners import Owners, Standing
 
-#: A line that may have set a reference, after the evidence for it.
+#: A line that may have set a reference comes after the evidence for it.
 Candidate = tuple[int, Body, Store]
 
-_MOST_MODULES = 600  # of one package
-_MOST_CALLED = 60  # functions to follow from the checked code
-_REMEMBERED = 20_000  # searches
-
+_MAX_MODULES_OF_A_PACKAGE = 600
+_MAX_CALLED_FUNCTIONS = 60
+_MAX_SEARCHES = 20_000
 
 _numbers = itertools.count()
 
@@ -44,7 +43,7 @@ class Surroundings:
         """Ask each module of a circle, unless `question` has been answered there."""
         found = self._found.get((question, homes, circle))
         if found is None:
-            if len(self._found) > _REMEMBERED:
+            if len(self._found) > _MAX_SEARCHES:
                 self._found.clear()
             found = [candidate for index in self._circle(homes, circle) for candidate in ask(index)]
             self._found[question, homes, circle] = found
@@ -78,7 +77,8 @@ class Surroundings:
         members, loaded = [], sorted(self.owners.program.modules())
         for name in dict.fromkeys(packages):
             inside = [m for m in loaded if within(m, name) and not self.owners.is_test(m)]
-            members += sorted(inside, key=lambda module: module.count("."))[:_MOST_MODULES]
+            inside.sort(key=lambda module: module.count("."))
+            members += inside[:_MAX_MODULES_OF_A_PACKAGE]
         return members
 
     def called_from(self, start: Sequence[Body]) -> dict[Body, None]:
@@ -90,7 +90,7 @@ class Surroundings:
             for name in body.names:
                 queue += [callee for callee in callables.get(name, ()) if callee not in found]
                 found.update(dict.fromkeys(callables.get(name, ())))
-                if len(found) > _MOST_CALLED:
+                if len(found) > _MAX_CALLED_FUNCTIONS:
                     return found
         return found
 

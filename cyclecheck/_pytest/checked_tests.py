@@ -8,7 +8,7 @@ from cyclecheck._model.text import printable
 from cyclecheck._pytest.baseline import without_parameters
 
 
-class Coverage:
+class CheckedTests:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._checked: dict[str, bool] = {}

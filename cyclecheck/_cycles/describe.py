@@ -1,0 +1,93 @@
+"""Turn the chosen cuts of one cycle into findings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cyclecheck._cycles.cuts import Cut, Tangle
+from cyclecheck._cycles.edits import Edit, Edits, enters_namespace, is_named_in_code
+from cyclecheck._cycles.hints import Hints
+from cyclecheck._cycles.loops import Loop
+from cyclecheck._model.drawing import Drawing
+from cyclecheck._model.findings import Detail, Edge, Finding, one_name
+from cyclecheck._model.rules import Rules
+from cyclecheck._model.shapes import Link, ReferenceKind, cut_name, package
+from cyclecheck._source.owners import Standing
+
+_MAX_LOOPS = 8  # A finding keeps no more than these.
+_MAX_LINKS_READ = 50  # A loop's edit and its hint are chosen from its first links.
+_LONG_RING = 1000  # A longer ring of like references is folded without listing its links.
+
+
+@dataclass(slots=True)
+class Part:
+    finding: Finding  # without totals
+    shown: dict[int, int]  # the number in the finding of each node of the shape that it shows
+
+
+class Describer:
+    def __init__(
+        self, tangle: Tangle, members: Sequence[int], hints: Hints, rules: Rules, edits: Edits
+    ) -> None:
+        self._members, self._hints, self._rules, self._edits = members, hints, rules, edits
+        self._nodes = tangle.shape.nodes
+        self._is_uniform_ring = len(tangle.links) == 1
+
+    def _first_links(self, loop: Loop) -> list[Link]:
+        return [(self._nodes[s], name, self._nodes[t]) for s, name, t in loop[:_MAX_LINKS_READ]]
+
+    def edit(self, cut: Cut, loop: Loop) -> Edit:
+        """Return the edit for a cut. An item of an exec's namespace is set by that exec."""
+        links = self._first_links(loop)
+        if links[0][1].kind is ReferenceKind.ITEM:
+            links.sort(key=lambda link: not enters_namespace(*link))
+        return self._edits.of(links[0])
+
+    def owner(self, edit: Edit, loop: Loop) -> str:
+        """A container that no known line fills belongs to the nearest object that holds it."""
+        holders = (self._nodes[source].module for source, _, _ in reversed(loop))
+        return edit.module or next(filter(None, holders), self._rules.origin.module)
+
+    def part(self, chosen: Sequence[tuple[Cut, Loop, Edit]], fingerprint: str) -> Part:
+        nodes = self._nodes
+        drawing = Drawing()
+        for _, loop, edit in chosen[:_MAX_LOOPS]:
+            source, name, target = loop[0]
+            name = replace(name, site=edit.site())
+            if self._is_uniform_ring and len(loop) > _LONG_RING:
+                number = drawing.number((source, nodes[source]))
+                drawing.paths.append((Edge(number, number, name.key, True, name.site, len(loop)),))
+            else:
+                steps = [(source, name, target), *loop[1:]]
+                drawing.add([((s, nodes[s]), r, (t, nodes[t])) for s, r, t in steps], cut=0)
+        cut, loop, edit = chosen[0]
+        modules = {nodes[edge[0]].module for _, loop, _ in chosen for edge in loop} - {""}
+        detail = Detail(
+            nodes=tuple(drawing.labels),
+            paths=tuple(drawing.paths),
+            fix=self._hints.for_cut(cut, edit, self._first_links(loop)),
+            packages=tuple(sorted(set(map(package, modules)))),
+        )
+        owner = self.owner(edit, loop)
+        keys = (*edit.keys, *edit.moved_keys) if len(chosen) == 1 else ()
+        finding = Finding(
+            kind="cycle",
+            fingerprint=fingerprint,
+            owner=package(owner),
+            count=0,
+            objects=0,
+            bytes=0,
+            cuts=tuple(self._name(cut) for cut, _, _ in chosen),
+            _detail=detail,
+            _aliases=tuple(key for key in keys if key != fingerprint),
+            _foreign=self._rules.by_cut and self._edits.owners.standing(owner) is not Standing.OWN,
+        )
+        return Part(finding, {self._members[node]: n for node, n in drawing.numbers.items()})
+
+    def _name(self, cut: Cut) -> str:
+        """Name an item by its index or key when all the cut edges share it."""
+        source, reference, _ = cut.links[0]
+        if reference.key == "[*]" and all(link[1].name == reference.name for link in cut.links):
+            return source.name + reference.name
+        if self._rules.by_cut and is_named_in_code(cut.links[0]):
+            return one_name([self._edits.of(link).name for link in cut.links])
+        return cut_name(source, reference)

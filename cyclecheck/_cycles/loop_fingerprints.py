@@ -1,0 +1,38 @@
+"""The fingerprint of a cycle by its loops, which decorators, blocks and `find_cycles` report.
+
+It hashes one loop for each cut, so it depends on which cuts are chosen. Users keep it in `ignore`
+and in baselines. So it has a ranking of cuts of its own, which must never change, and ranking.py is
+free to improve the cuts that we advise.
+"""
+
+import re
+from collections.abc import Hashable, Sequence
+
+from cyclecheck._cycles.cuts import Rank, Tangle, candidates, choose_cuts
+from cyclecheck._cycles.loops import find_loops
+from cyclecheck._model.fingerprints import fingerprint
+from cyclecheck._model.shapes import Link, Origin, cut_name
+
+_POINTS_BACK = re.compile(r"parent|owner|prev|back|root|graph|manager|context|self", re.IGNORECASE)
+
+
+def _fixed_ranking(link: Link) -> tuple[Hashable, Rank]:
+    source, reference, _ = link
+    name = cut_name(source, reference)
+    rank = (reference.kind, not _POINTS_BACK.search(reference.key), name, source.module)
+    return (name, source.module), rank
+
+
+class LoopFingerprints:
+    def __init__(self, tangle: Tangle, origin: Origin) -> None:
+        self._origin = origin
+        self.cuts = choose_cuts(tangle.shape, candidates(tangle, _fixed_ranking))
+        self.loops = find_loops(tangle.shape, self.cuts)
+        nodes = tangle.shape.nodes
+        self._steps = [{(nodes[source], name) for source, name, _ in loop} for loop in self.loops]
+
+    def of(self, numbers: Sequence[int]) -> str:
+        """Hash some of the loops. The checked module tells loops of built-in types apart."""
+        steps = [self._steps[number] for number in numbers]
+        has_owner = any(node.module for loop in steps for node, _ in loop)
+        return fingerprint("cycle", steps, "" if has_owner else self._origin.module)
