@@ -8,8 +8,8 @@ import logging
 
 import pytest
 
-from cyclecheck._model.source import Value
-from cyclecheck._source.bytecode import body_of, may_set, read, with_nested
+from cyclecheck._model.source import Value, with_nested
+from cyclecheck._source.bytecode import body_of, may_set, read
 
 
 def stores_in(source):

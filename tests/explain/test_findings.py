@@ -9,6 +9,7 @@ import pytest
 
 from cyclecheck import LeakError, assert_no_garbage_created, find_cycles
 from cyclecheck._model.findings import merge_results
+from tests.explain.projects import loaded
 from tests.support import ROOT, Job, Node, cuts, fails, job_report, make_cycle, run_code
 
 pytestmark = pytest.mark.usefixtures("small_heap")
@@ -225,14 +226,15 @@ def test_trace_adds_the_allocating_line():
     assert site not in str(find_cycles(make_cycle))
 
 
-def many_kinds(number):
-    for kind in range(number):
-        node = Node(payload=bytes(1000 * kind))
-        setattr(node, f"loop{kind}", node)
+def run_of(statements):
+    """Load a module whose `run` has these statements. Only names that are in code are shown."""
+    return loaded(app="from tests.support import Node\ndef run():\n " + "\n ".join(statements))
 
 
 def test_a_report_is_at_most_60_lines_and_says_what_it_left_out(tmp_path):
-    error = fails(assert_no_garbage_created(many_kinds), 100)
+    kinds = (f"node = Node(payload=bytes({1000 * n})); node.loop{n} = node" for n in range(100))
+    with run_of(kinds) as app:
+        error = fails(assert_no_garbage_created(app.run))
     for text in (str(error), str(error.report)):
         assert len(text.splitlines()) <= 60
         assert text.index("loop99") < text.index("loop98")
@@ -242,12 +244,8 @@ def test_a_report_is_at_most_60_lines_and_says_what_it_left_out(tmp_path):
 
 
 def test_a_cycle_with_very_many_cuts_stays_short():
-    def body():
-        node = Node()
-        for number in range(300):
-            setattr(node, f"loop{number}", node)
-
-    report = find_cycles(body)
+    with run_of(["node = Node()", *(f"node.loop{n} = node" for n in range(300))]) as app:
+        report = find_cycles(app.run)
     assert len(report.findings[0].cuts) == 300
     assert len(str(report).splitlines()) <= 60
     assert "Also cut: " in str(report)
@@ -259,13 +257,10 @@ def test_long_loops_are_folded():
         for node, following in zip(nodes, [*nodes[1:], nodes[0]], strict=True):
             node.items = [following]
 
-    def irregular():
-        nodes = [Node() for _ in range(50)]
-        for number, node in enumerate(nodes):
-            setattr(node, f"step{number}", nodes[number - 1])
-
     assert ".items (x50)" in str(find_cycles(alternating))
-    assert "... 41 more references" in str(find_cycles(irregular))
+    irregular = (f"nodes[{n}].step{n} = nodes[{n - 1}]" for n in range(50))
+    with run_of(["nodes = [Node() for _ in range(50)]", *irregular]) as app:
+        assert "... 41 more references" in str(find_cycles(app.run))
 
 
 def test_a_report_holds_no_values_addresses_or_paths():

@@ -190,6 +190,12 @@ SHAPES = {
         "def run():\n    error = KeyError()\n    error.__cause__ = error\n    # done",
         ("# done", "error.__cause__ = None"),
     ),
+    "an attribute whose name is computed": (
+        "unnamed attribute",
+        "def run():\n    box, name = Box(), 'detour'.upper()\n"
+        "    setattr(box, name, box)\n    # done",
+        ("# done", "delattr(box, name)"),
+    ),
     "a list": (
         "item",
         "def run():\n    items = []\n    items.append(items)\n    # done",

@@ -224,6 +224,7 @@ def test_a_decorated_test_is_reported_once(suite):
 
 @pytest.mark.slow
 def test_a_long_summary_opens_with_the_cuts_and_stays_within_80_lines(suite):
+    loops = "; ".join(f"pair = mylib.Pair(); pair.loop{n} = pair" for n in range(100))
     suite.tests(
         test_a="""
         import argparse, mylib, pytest
@@ -234,12 +235,11 @@ def test_a_long_summary_opens_with_the_cuts_and_stays_within_80_lines(suite):
             CLASSES[n](100_000)
 
         def test_many():
-            for n in range(100):
-                setattr(pair := mylib.Pair(), f"loop{n}", pair)
+            LOOPS
 
         def test_library():
             argparse.ArgumentParser(description="x" * 10**7).add_argument("--flag")
-        """
+        """.replace("LOOPS", loops)
     )
     result = suite.run("--cyclecheck", "--cyclecheck-html=r.html")
     lines = summary(result).splitlines()
