@@ -7,6 +7,7 @@ free to improve the cuts that we advise.
 
 import re
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 from cyclecheck._cycles.cuts import Rank, Tangle, candidates, choose_cuts
 from cyclecheck._cycles.loops import find_loops
@@ -18,6 +19,8 @@ _POINTS_BACK = re.compile(r"parent|owner|prev|back|root|graph|manager|context|se
 
 def _fixed_ranking(link: Link) -> tuple[Hashable, Rank]:
     source, reference, _ = link
+    if reference.former_key:
+        reference = replace(reference, key=reference.former_key)
     name = cut_name(source, reference)
     rank = (reference.kind, not _POINTS_BACK.search(reference.key), name, source.module)
     return (name, source.module), rank

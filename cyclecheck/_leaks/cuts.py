@@ -20,9 +20,10 @@ def _named_step(hops: list[Link], with_fields: bool) -> int:
         and (name.kind <= ReferenceKind.LOCAL or (with_fields and _is_field(source, name)))
     ]
     # A leak of linked objects is held where the chain starts, not by its last link.
+    first_use = {hops[number][1].key: number for number in reversed(named)}
     while len(named) > 1:
         source, name, target = hops[named[-1]]
-        if source.key != target.key or all(hops[n][1].key != name.key for n in named[:-1]):
+        if source.key != target.key or first_use[name.key] == named[-1]:
             break
         named.pop()
     return named[-1] if named else 0
@@ -47,7 +48,8 @@ def holder_step(survivors: Held) -> tuple[int, int] | None:
 
 
 def _is_field(source: Node, name: Reference) -> bool:
-    public = name.key[1:].isidentifier() and not name.key.startswith(".__")
+    is_cythons = name.key == ".<internal>" != name.name
+    public = is_cythons or (name.key[1:].isidentifier() and not name.key.startswith(".__"))
     return (
         public and source.role == "object" and package(source.module) not in sys.stdlib_module_names
     )

@@ -27,6 +27,4 @@ def digest(*parts: str) -> str:
 
 
 def _step(node: Node, reference: Reference) -> str:
-    """An item counts without its key, even if the program's code spells that key."""
-    key = "[*]" if reference.key.startswith("['") else reference.key
-    return f"{node.key_with_folders or node.key}|{key}"
+    return f"{node.former_key or node.key}|{reference.former_key or reference.key}"

@@ -51,8 +51,9 @@ class Node:
     module: str  # whose code it is; empty for the interpreter's general-purpose types
     role: str  # object, exception, class, function, method, frame, generator, module or root
     bases: tuple[str, ...] = ()  # the dotted names of its classes
-    # If its module is named by a path, a step is hashed with the whole path, which is never shown.
-    key_with_folders: str = ""
+    # A step of a path is hashed with this, if it is set: the key with the folders of a module that
+    # is named by a path. It is never shown.
+    former_key: str = ""
     weak: bool = False  # it can be referred to weakly
     body: Body | None = None  # the code of a function, a frame or a generator
     given: tuple[str, ...] | None = None  # if `exec` ran that code: the names that it was given
@@ -67,7 +68,9 @@ class Reference:
     key: str  # as fingerprinted, without indices and keys: ".err", "[*]", "local self"
     site: str = ""  # the line that sets it
     setter: str = ""  # the module of that line
-    former_key: str = ""  # as fingerprinted by scheme 1, where that differs
+    # A step of a path is hashed with this, if it is set: the key without what may differ between
+    # runs or builds, such as the name of a Cython field.
+    former_key: str = ""
     function: str = ""
     value: Value = Value.UNKNOWN
     holder: tuple[str, str] | None = None

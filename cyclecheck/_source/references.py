@@ -13,6 +13,7 @@ from cyclecheck._heap.format import Label, Role
 from cyclecheck._heap.reading import Reading
 from cyclecheck._heap.records import Class
 from cyclecheck._heap.twin import WIDEST
+from cyclecheck._model.program import Program
 from cyclecheck._model.rules import Rules
 from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
 from cyclecheck._model.text import KEY_LIMIT, NAME_LIMIT, is_name, printable
@@ -41,6 +42,8 @@ _FUTURE_FIELDS = {
 }
 _MANY = frozenset({Label.KEY, Label.VALUE, Label.ITEM, Label.SUPPLIED})  # a container has millions
 
+_MAX_GUESSES = 3
+
 _interned = functools.lru_cache(maxsize=4096)(Reference)
 
 
@@ -65,13 +68,28 @@ def local(name: str, in_snapshot: bool = False) -> Reference:
 class _Plan:
     """What is the same for all nodes of one kind."""
 
-    def __init__(self, cls: Class) -> None:
-        self.cls = cls
+    def __init__(self, cls: Class, program: Program) -> None:
+        self.cls, self._program = cls, program
         self.node = instance_node(cls)
         self.modules = tuple(dict.fromkeys(each.module for each in cls.mro[:-1]))
         self.attributes: dict[str, Reference] = {}
+        fields = enumerate(cls.fields, Label.FIELD)
+        self.attribute_labels = {label: field.name for label, field in fields if field.is_attribute}
         innards = next((_INNARDS[base] for base in cls.bases if base in _INNARDS), ".<internal>")
         self.innards = ".<iterable>" if cls.name.endswith("iterator") else innards
+
+    @functools.cached_property
+    def cython_field(self) -> str:
+        """What to call a field of a class of Cython's, or "" for another class.
+
+        Cython gives a field the same kind of descriptor as a property, which may compute, cache or
+        call back into Python. So none is called, and the name only offers those that there are.
+        """
+        handles = [base.handle for base in self.cls.mro if base.handle]
+        names = [name for handle in handles for name in self._program.cython_getters(handle)]
+        if not names:
+            return ""
+        return printable(f".<{' or '.join(names)}?>") if len(names) <= _MAX_GUESSES else ".<field>"
 
 
 class Namer:
@@ -86,7 +104,7 @@ class Namer:
     def plan(self, node: int) -> _Plan:
         plan = self._plans.get(kind := self.reading.kinds[node])
         if plan is None:
-            plan = self._plans[kind] = _Plan(self.reading.cls(node))
+            plan = self._plans[kind] = _Plan(self.reading.cls(node), self.program)
         return plan
 
     def node(self, node: int) -> Node:
@@ -140,17 +158,17 @@ class Namer:
     ) -> Named | None:
         """Name the references of an ordinary instance quickly. Return None for any other node."""
         reading, plan, named = self.reading, self.plan(node), []
-        fields = plan.cls.fields
-        for edge in reading.edges(node) if plan.cls.role is Role.OTHER else [-1]:
-            number, target = (
-                reading.labels[edge] - Label.FIELD if edge >= 0 else -1,
-                reading.targets[edge],
-            )
-            if 0 <= number < len(fields) and fields[number].is_attribute:
-                if target in wanted:
-                    named.append((self.attribute(plan, fields[number].name, near), target))
-            elif number != Label.CLASS - Label.FIELD or target in wanted:
-                return None
+        if plan.cls.role is not Role.OTHER:
+            return None
+        for edge in range(reading.starts[node], reading.starts[node + 1]):
+            label, target = reading.labels[edge], reading.targets[edge]
+            if (name := plan.attribute_labels.get(label)) is None:
+                if label != Label.CLASS or target in wanted:
+                    return None
+            elif target in wanted:
+                named.append(
+                    (plan.attributes.get(name) or self.attribute(plan, name, near), target)
+                )
         return named
 
     def route(self, chain: list[int], near: Sequence[str] = ()) -> tuple[Route, list[int]]:
@@ -169,7 +187,7 @@ class Namer:
             ahead = [(place[end], name) for name, end in named if place[end] > ends[-1]]
             if not ahead:
                 break
-            end, name = min(ahead, key=lambda pair: (pair[0], pair[1].kind))
+            end, name = ahead[0] if len(ahead) == 1 else min(ahead, key=lambda p: (p[0], p[1].kind))
             steps.append((name, source := self.node(chain[end])))
             ends.append(end)
         return Route(start, tuple(steps)), ends[1:]
@@ -399,15 +417,17 @@ class _References:
 
     def _add_rest(self) -> None:
         """Name the references that no attribute, item or variable accounts for."""
-        reading, innards = self._reading, self._plan.innards
-        covered = self._folded | {target for _, target in self._named}
+        reading, covered = self._reading, self._folded | {target for _, target in self._named}
         for edge in reading.edges_to(self._node, self._wanted):
-            target, name = reading.targets[edge], innards
-            if target in covered:
-                continue
-            if reading.labels[edge] == Label.CLASS:
-                name = ".__class__"
-            elif innards == _INNARDS["_asyncio.Future"]:
-                name = next(filter(None, map(_FUTURE_FIELDS.get, reading.cls(target).bases)), name)
-            covered.add(target)
-            self._add(fixed(name), target)
+            if (target := reading.targets[edge]) not in covered:
+                covered.add(target)
+                is_class = reading.labels[edge] == Label.CLASS
+                self._add(fixed(".__class__") if is_class else self._inner_field(target), target)
+
+    def _inner_field(self, target: int) -> Reference:
+        innards = self._plan.innards
+        if innards == _INNARDS["_asyncio.Future"]:
+            names = filter(None, map(_FUTURE_FIELDS.get, self._reading.cls(target).bases))
+            if name := next(names, None):
+                return _interned(ReferenceKind.FIXED, name, name, former_key=innards)
+        return reference(ReferenceKind.FIXED, self._plan.cython_field or innards, innards)

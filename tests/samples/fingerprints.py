@@ -133,7 +133,7 @@ JOBS = queue.Queue()
 LOCAL = threading.local()
 SERVICE = Node()
 SERVICE.pending, SERVICE.inner = collections.deque(), Node()
-SERVICE.inner.results = []
+SERVICE.inner.results, SERVICE.last = [], None
 CHAIN = Node()
 CHAIN.head = None
 
@@ -174,8 +174,9 @@ def object_with_parts():
     KEPT.append(Child(Node()))
 
 
-def part_of_an_object():
-    KEPT.append(Child(Slotted()))
+def chain_of_the_holders_class():
+    node = Node()
+    node.before, SERVICE.last = SERVICE.last, node
 
 
 def chain():
@@ -198,16 +199,15 @@ CYCLES = [
 LEAKS = [
     *(global_list, literal_key, keys_of_a_table, namespace, standard_queue, class_attribute),
     *(instance_attribute, nested_attribute, object_with_parts, chain, default_argument),
-    *(thread_local, part_of_an_object),
+    *(thread_local, chain_of_the_holders_class),
 ]
 
 
 def findings(case, ignore):
     if case in CYCLES:
         return cyclecheck.find_cycles(case, scope="new", strict=True, ignore=ignore).findings
-    counted = {"types": [Slotted]} if case is part_of_an_object else {}
     try:
-        cyclecheck.assert_no_new_objects(case, ignore=ignore, output_dir=False, **counted)()
+        cyclecheck.assert_no_new_objects(case, ignore=ignore, output_dir=False)()
     except cyclecheck.LeakError as error:
         return error.report.findings
     return ()
