@@ -104,9 +104,8 @@ def _explain_held(held: Held, rules: Rules, growth: bool) -> _Explanation:
         keys = [name.key for _, name, _ in hops[first + 1 : last + 1]]
         if distinctions := [*_users_name_for(hops, first), *keys]:
             explanation.fingerprint = digest(key, *distinctions)
-    explanation.former = tuple(
-        sorted(migrations.former_of_leak(route, first) - {explanation.fingerprint})
-    )
+    former = migrations.former_of_leak(route, first) - {explanation.fingerprint}
+    explanation.former = tuple(sorted(former))
     if held.added_at and not growth:
         explanation.facts.append(("Added", f"at {held.added_at}"))
     if held.way_back:

@@ -69,7 +69,7 @@ class Reference:
     site: str = ""  # the line that sets it
     setter: str = ""  # the module of that line
     # A step of a path is hashed with this, if it is set: the key without what may differ between
-    # runs or builds, such as the name of a Cython field.
+    # runs or builds, such as a dictionary's key or a field's guessed name.
     former_key: str = ""
     function: str = ""
     value: Value = Value.UNKNOWN
