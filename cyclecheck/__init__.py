@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cyclecheck._checks.no_new_objects import assert_no_new_objects
     from cyclecheck._checks.no_new_resources import assert_no_new_resources
     from cyclecheck._checks.no_new_tensors import assert_no_new_tensors
+    from cyclecheck._checks.save_heap import save_heap
     from cyclecheck._checks.show_backrefs import show_backrefs
     from cyclecheck._checks.why_alive import why_alive
     from cyclecheck._probe.allocators.devices import (
@@ -42,6 +43,7 @@ __all__ = [
     "get_memory_usage",
     "largest_holders",
     "reset_memory_stats",
+    "save_heap",
     "show_backrefs",
     "watch",
     "why_alive",
@@ -50,6 +52,7 @@ __all__ = [
 _HOMES = {
     "_report": ("Finding", "LeakError", "Report"),
     "_checks.assert_freed": ("assert_freed",),
+    "_checks.save_heap": ("save_heap",),
     "_checks.show_backrefs": ("show_backrefs",),
     "_watch.watcher": ("watch",),
     "_checks.largest_holders": ("largest_holders",),

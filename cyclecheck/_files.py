@@ -5,8 +5,9 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 MAX_BYTES = 64_000_000
 MAX_DEPTH = 16
@@ -19,15 +20,23 @@ class FormatError(ValueError):
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of `path` if the block ends without an exception."""
     if is_stream(path):
         with path.open("ab") as stream:
-            stream.write(data)
+            yield stream
         return
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".cyclecheck-{os.urandom(6).hex()}.tmp")
     try:
-        temporary.write_bytes(data)
+        with temporary.open("wb") as file:
+            yield file
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(path, temporary)
         temporary.replace(path)

@@ -24,6 +24,7 @@ SIGNATURES = {
     ),
     "why_alive": "obj",
     "largest_holders": "*, tensors=False, min_bytes=0, ignore=()",
+    "save_heap": "path",
     "watch": "*, every=None, min_bytes=1000000, ignore=(), output=None",
     "assert_freed": "*objects",
     "show_backrefs": "obj, path, *, max_depth=3",

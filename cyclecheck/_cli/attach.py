@@ -5,7 +5,8 @@
 - `request.json` says what is wanted;
 - `ticket` is removed by the target as it starts, or by us as we give up, and only one succeeds;
 - `go-on` is there for as long as we want the watch to last;
-- `answer.json` is the latest report, `error` names an exception, and `done` ends the visit.
+- `answer.json` is the latest report, and `done` ends the visit;
+- a file with a name in `_FAILURES` says why there is no report.
 """
 
 import argparse
@@ -37,6 +38,23 @@ WAIT = 10.0  # seconds for the target's main thread to run Python
 
 _ANSWER_WAIT = 120.0  # seconds for a reading
 _ENDED = "The process ended before the time was up. This is its last reading."
+# Each message is filled in with the target's pid, and with the text that the target put in the file.
+_FAILURES = {
+    "error": (
+        "our code failed in process {pid} with {detail}, and the process goes on. "
+        "Start it under `cyclecheck watch`."
+    ),
+    "no-probe": (
+        "this cyclecheck has no probe in C (_native{detail}) that process {pid} can load, so its "
+        "heap was not read. Install cyclecheck with that process's Python, from a wheel or with a "
+        "C compiler, and run attach from there."
+    ),
+    "own-copy": (
+        "process {pid} has imported a cyclecheck of its own, which is of an older release or has "
+        "no probe in C, so its heap was not read. Reinstall that one, from a wheel or with a C "
+        "compiler, and restart the process."
+    ),
+}
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -46,55 +64,60 @@ def main(arguments: argparse.Namespace) -> int:
         raise UsageError("--every is the period of a watch, so it needs --for SECONDS")
     target = Target(arguments.pid)
     target.check_version()
-    least = arguments.min_bytes
+    min_bytes = arguments.min_bytes
+    if min_bytes is None:
+        min_bytes = 0 if seconds is None else 1_000_000
     request = {
         "seconds": seconds,
         "every": arguments.every,
         "ignore": arguments.ignore,
-        "min_bytes": least if least is not None else 0 if seconds is None else 1_000_000,
+        "min_bytes": min_bytes,
     }
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="cyclecheck-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        _furnish(folder, request, target)
+        _fill_folder(folder, request, target)
         _enter(folder, target)
         result, decided = _await_answer(folder, target, seconds or 0)
     text.show(result, sys.stdout)
     console.save(result, paths, sys.stderr)
     if seconds is None:
-        return 0  # every program has holders
-    return 1 if result.findings else 0 if decided else 4
+        return 0  # Every program has holders, so they are no failure.
+    if result.findings:
+        return 1
+    return 0 if decided else 4
 
 
-def _furnish(folder: Path, request: object, target: Target) -> None:
+def _fill_folder(folder: Path, request: object, target: Target) -> None:
     for package in (cyclecheck, psutil):
         unused = shutil.ignore_patterns("tests", "c", "assets")
         shutil.copytree(package.__path__[0], folder / package.__name__, ignore=unused)
     visitor = Path(__file__).with_name("visitor.py").read_text("utf-8")
-    # Under our name, so that its frames count as ours. It leaves no variable behind.
+    # The visitor runs under our name, so that its frames count as ours, and in globals of its own.
     (folder / "visit.py").write_text(
         f"exec({visitor + f'visit({str(folder)!a})'!a}, {{'__name__': 'cyclecheck._cli.visitor'}})"
     )
     (folder / "request.json").write_text(json.dumps(request))
     (folder / "ticket").touch()
     (folder / "go-on").touch()
-    if not _sees(target, folder):
+    if not _can_see(target, folder):
         raise UsageError(
             f"process {target.pid} cannot see our temporary folder. Run attach inside its "
             "container, or set TMPDIR to a folder that both have."
         )
     if sys.platform != "win32" and os.geteuid() == 0 and (user := target.user()):
-        for path in [*folder.rglob("*"), folder]:  # the folder last: until then it is ours alone
+        # The folder goes last, so that nobody else can change what is in it meanwhile.
+        for path in [*folder.rglob("*"), folder]:
             os.chown(path, user, -1)
 
 
-def _sees(target: Target, folder: Path) -> bool:
+def _can_see(target: Target, folder: Path) -> bool:
     """A container, or a service with a private /tmp, has other folders than we have."""
     root = f"/proc/{target.pid}/root"
     return not os.path.isdir(root) or os.path.isdir(f"{root}{folder}")
 
 
-def _until(done: Callable[[], bool], target: Target, seconds: float) -> None:
+def _wait_until(done: Callable[[], bool], target: Target, seconds: float) -> None:
     end = time.monotonic() + seconds
     while not done() and target.is_alive() and time.monotonic() < end:
         time.sleep(0.02)
@@ -104,14 +127,14 @@ def _enter(folder: Path, target: Target) -> None:
     ticket, cause = folder / "ticket", f"ran no Python in its main thread for {WAIT:g} s"
     try:
         target.run(str(folder / "visit.py"))
-        _until(lambda: not ticket.exists(), target, WAIT)
+        _wait_until(lambda: not ticket.exists(), target, WAIT)
     except KeyboardInterrupt:
         cause = "had not answered when attach was interrupted"
     try:
         ticket.unlink()
     except FileNotFoundError:
         return
-    # It would look for our script when it wakes, and run whatever had that name by then.
+    # The target would look for our script when it wakes, and run whatever had that name by then.
     target.run(os.devnull)
     raise UsageError(
         f"process {target.pid} {cause}, so the request was withdrawn. Give it work, such as a "
@@ -121,19 +144,17 @@ def _enter(folder: Path, target: Target) -> None:
 
 def _await_answer(folder: Path, target: Target, seconds: float) -> tuple[Result, bool]:
     done = (folder / "done").exists
-    with contextlib.suppress(KeyboardInterrupt):  # the first ends the watch, the second the wait
-        _until(done, target, seconds + _ANSWER_WAIT)
+    # A first interrupt ends the watch, and a second one ends the wait for its report.
+    with contextlib.suppress(KeyboardInterrupt):
+        _wait_until(done, target, seconds + _ANSWER_WAIT)
     (folder / "go-on").unlink(missing_ok=True)
     with contextlib.suppress(KeyboardInterrupt):
-        _until(done, target, WAIT)
-    error, answer = folder / "error", folder / "answer.json"
-    if _is_plain_file(error):
-        with error.open(errors="replace") as file:
-            cause = printable(file.read(80))
-        raise UsageError(
-            f"our code failed in process {target.pid} with {cause}, and the process goes on. "
-            "Start it under `cyclecheck watch`."
-        )
+        _wait_until(done, target, WAIT)
+    for name, message in _FAILURES.items():
+        if _is_plain_file(folder / name):
+            with (folder / name).open(errors="replace") as file:
+                raise UsageError(message.format(pid=target.pid, detail=printable(file.read(80))))
+    answer = folder / "answer.json"
     if not _is_plain_file(answer):
         state = "gave no answer" if target.is_alive() else "ended before it answered"
         raise UsageError(f"process {target.pid} {state}. Start it under `cyclecheck watch`.")

@@ -29,14 +29,15 @@ def outputs(names: Sequence[str]) -> dict[str, Path]:
         formats.check_all(map(Path, names))
     except (ValueError, engine.GraphvizError) as error:
         raise UsageError(error) from None
-    if names:  # before the program's folder can shadow what they import
+    if names:
+        # These are imported now, before the program's folder can shadow what they import.
         from cyclecheck._render import html, markdown  # noqa: F401
     return {name: Path(name).absolute() for name in names}
 
 
 def late_option(words: Sequence[str], paths: dict[str, Path]) -> list[str]:
     """Return a note if an output was given to the program, and none to us."""
-    return [_LATE_OPTION] * ("-o" in words and not paths)
+    return [_LATE_OPTION] if "-o" in words and not paths else []
 
 
 def save(result: Result, paths: dict[str, Path], stream: TextIO) -> None:

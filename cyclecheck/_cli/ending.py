@@ -1,4 +1,4 @@
-"""Run a program, and get a word in however it ends.
+"""Run a program, and report however it ends.
 
 It can return, raise, be stopped by Ctrl-C or SIGTERM, or call `os._exit`. The last two would give
 us no chance to report, so we have a handler for the one and a stand-in for the other. A forked
@@ -31,7 +31,7 @@ class End(enum.Enum):
     STOPPED = enum.auto()  # by Ctrl-C or SIGTERM
 
 
-#: Reports, and returns the exit status.
+#: A function that writes the report, and returns the exit status.
 Conclude = Callable[[End], int]
 
 
@@ -72,25 +72,27 @@ def run_to_its_end(
 
     os._exit = exit_after_concluding
     _catch_sigterm()
-    failure = _execute(program)  # kept, so that its traceback is not garbage
+    failure = _execute(program)  # It is kept, so that its traceback is not garbage.
     _release_sigterm()
-    with contextlib.suppress(OSError, ValueError, AttributeError):  # the program may have closed it
+    # The program may have closed or replaced its standard output.
+    with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
     stopped = isinstance(failure, KeyboardInterrupt)
     code = failure.code if isinstance(failure, SystemExit) else int(failure is not None)
-    end = End.STOPPED if stopped else End.NORMAL if failure is None else End.FAILED
-    if isinstance(code, int) and code - 128 in (signal.SIGINT, signal.SIGTERM):
-        end = End.STOPPED  # a handler's way of saying so
+    end = End.NORMAL if failure is None else End.FAILED
+    # A program's own handler says that it was stopped by exiting with 128 plus the signal.
+    if stopped or (isinstance(code, int) and code - 128 in (signal.SIGINT, signal.SIGTERM)):
+        end = End.STOPPED
     status = conclude_once(end, code if isinstance(code, int) else 1)
     if stopped and any(not thread.daemon for thread in threading.enumerate()[1:]):
-        atexit._run_exitfuncs()  # whoever stops a program does not want to wait for its threads
+        atexit._run_exitfuncs()  # Whoever stops a program does not want to wait for its threads.
         _exit_now(status)
     return status
 
 
 def _catch_sigterm() -> None:
     if signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        return  # whoever started us wants it ignored
+        return  # Whoever started us wants the signal ignored.
     signal.signal(signal.SIGTERM, _terminate)
     if not hasattr(os, "register_at_fork"):
         return
@@ -124,7 +126,7 @@ def _execute(program: Callable[[], object]) -> BaseException | None:
         failure = error if _show(error) else None
     if not isinstance(failure, KeyboardInterrupt):
         try:
-            # What the interpreter calls on its way out. gevent replaces it, so it is looked up now.
+            # The interpreter calls this as it ends. gevent replaces it, so it is looked up now.
             vars(threading)["_shutdown"]()
         except KeyboardInterrupt as error:
             return error

@@ -75,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=raw,
     )
     parser.add_argument(
-        "--version", action=_Version, nargs=0, help="show the version and the reader"
+        "--version", action=_Version, nargs=0, help="show the version, and whether the C is in use"
     )
     commands = parser.add_subparsers(dest="command", required=True, prog="cyclecheck")
     run = commands.add_parser(
@@ -113,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     for command in (run, watch, attach, render):
         _repeatable(command, "-o", "PATH", f"save by suffix: {_FORMATS}", "--output")
-    for command, least, said in (
+    for command, min_bytes, default_note in (
         (run, 0, ""),
         (watch, 1_000_000, " (default 1MB)"),
         (attach, None, " (default 1MB with --for)"),
@@ -123,9 +123,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--min-bytes",
             type=_size,
-            default=least,
+            default=min_bytes,
             metavar="SIZE",
-            help=f"set aside smaller findings{said}; SIZE is 100000, 100kB or 1MiB",
+            help=f"set aside smaller findings{default_note}; SIZE is 100000, 100kB or 1MiB",
         )
     _repeatable(run, "--package", "NAME", "count only cycles that run through this package")
     run.add_argument("--strict", action="store_true", help="report mocks and first imports too")

@@ -17,6 +17,8 @@ from cyclecheck._probe.program import RUNNING_PROGRAM
 # What `python -m` itself calls. The public run_module drops the module's globals when it raises,
 # which would turn every function in it into garbage.
 _run_as_main: Callable[[str, bool], object] = vars(runpy)["_run_module_as_main"]
+# Our own __main__ is kept here once it is replaced, or it would be reported as garbage.
+_launchers: list[ModuleType] = []
 
 
 def named_by(arguments: argparse.Namespace) -> tuple[str, list[str]]:
@@ -38,7 +40,8 @@ def prepare(kind: str, words: Sequence[str]) -> Callable[[], object]:
     target, *arguments = words
     main = ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __loader__=BuiltinImporter)
-    if sys.version_info < (3, 14):  # since then they are worked out on demand, unless this exists
+    # From 3.14 on, annotations are worked out on demand, unless this attribute exists.
+    if sys.version_info < (3, 14):
         main.__annotations__ = {}
     if kind == "-m":
         _enter(main, ["-m", *arguments], os.getcwd())
@@ -53,7 +56,7 @@ def prepare(kind: str, words: Sequence[str]) -> Callable[[], object]:
         _enter(main, list(words), "")
     else:
         filename = os.path.abspath(target)
-        if (finder := pkgutil.get_importer(filename)) is not None:  # a folder or a zip file
+        if (finder := pkgutil.get_importer(filename)) is not None:  # It is a folder or a zip file.
             if finder.find_spec("__main__") is None:
                 raise UsageError(f"cannot run {target}: it has no __main__.py")
             _enter(main, list(words), filename)
@@ -78,11 +81,9 @@ def _enter(main: ModuleType, argv: list[str], first_on_path: str) -> None:
     sys.argv = argv
     if not sys.flags.safe_path:
         sys.path[0] = first_on_path
-    elif first_on_path == os.path.abspath(argv[0]):  # even -P has a folder or zip file on the path
+    elif first_on_path == os.path.abspath(argv[0]):
+        # Python puts a folder or a zip file that it runs on the path even under -P.
         sys.path.insert(0, first_on_path)
-
-
-_launchers: list[ModuleType] = []  # our own __main__, which must not become garbage
 
 
 def require_importable(name: str, runnable: bool = False) -> None:
@@ -92,7 +93,10 @@ def require_importable(name: str, runnable: bool = False) -> None:
         spec = importlib.util.find_spec(top) if top != "__main__" else None
     except ValueError:
         spec = None
-    for part in [*filter(None, rest.split(".")), *["__main__"] * runnable]:
+    parts = list(filter(None, rest.split(".")))
+    if runnable:
+        parts.append("__main__")
+    for part in parts:
         if spec is None or (part == "__main__" and spec.submodule_search_locations is None):
             break
         spec = PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))

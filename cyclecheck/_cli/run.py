@@ -22,7 +22,7 @@ _ALIVE = (
     "What the program's globals still hold at its end counts as alive. To check it, "
     "make it inside a function, or `del` it."
 )
-_MUCH = 50_000_000  # bytes
+_NOTABLE_GROWTH = 50_000_000  # bytes
 _CUT_SHORT = "the last collection was interrupted"
 
 
@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     tally = Tally(common.rules(Origin("__main__", "<module>")))
     observer = Observer(tally, whole_heap=True, shares_threads=True)
 
-    before = host_memory()[1]
+    peak_before = host_memory()[1]
 
     def conclude(end: End) -> int:
         try:
@@ -47,7 +47,7 @@ def main(arguments: argparse.Namespace) -> int:
             observer.doubt(_CUT_SHORT)
         checking.close()
         result = without_small(tally.result(doubt_notes(observer.doubts)), arguments.min_bytes)
-        advice = [] if result.findings else [*_growth_advice(before), _ALIVE]
+        advice = [] if result.findings else [*_growth_advice(peak_before), _ALIVE]
         advice += console.late_option(words, outputs)
         with error_stream() as stream:
             text.show(replace(result, notes=(*result.notes, *advice)), stream)
@@ -57,17 +57,17 @@ def main(arguments: argparse.Namespace) -> int:
     with contextlib.ExitStack() as checking:
         checking.enter_context(tracing(arguments.trace))
         checking.callback(observer.close)
-        if hasattr(os, "register_at_fork"):  # a child does not report, so it is not checked
+        if hasattr(os, "register_at_fork"):  # A child does not report, so it is not checked.
             os.register_at_fork(after_in_child=observer.abandon)
         observer.start()
         return run_to_its_end(start, conclude)
 
 
-def _growth_advice(before: int) -> list[str]:
-    """It goes by the peak, since what a function kept is gone when the function returns."""
-    grown = host_memory()[1] - before
+def _growth_advice(peak_before: int) -> list[str]:
+    """The advice goes by the peak, since what a function kept is gone when the function returns."""
+    grown = host_memory()[1] - peak_before
     note = (
         f"The process grew by {size(grown)} at its peak. If it should not have, `cyclecheck watch` "
         "names the holders that keep growing."
     )
-    return [note] * (grown >= _MUCH)
+    return [note] if grown >= _NOTABLE_GROWTH else []

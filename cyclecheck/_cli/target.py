@@ -11,8 +11,8 @@ from cyclecheck._cli.console import UsageError
 from cyclecheck._model.text import printable
 
 _RESTART = "Start it under `cyclecheck watch`, or call cyclecheck.watch() in it."
-_OURS = sys.version_info[:2]
-_PYTHON = re.compile(r"(?:(?:lib)?python|/Versions/)(3)\.?(\d\d?)(?!\d)[^/]*(?:/Python)?$")
+_OUR_VERSION = sys.version_info[:2]
+_VERSION_IN_PATH = re.compile(r"(?:(?:lib)?python|/Versions/)(3)\.?(\d\d?)(?!\d)[^/]*(?:/Python)?$")
 
 
 class Target:
@@ -43,15 +43,15 @@ class Target:
                 f"process {self.pid} runs Python {_dotted(version)}, and attach needs 3.14 or "
                 f"later. {_RESTART}"
             )
-        if version and version != _OURS:
+        if version and version != _OUR_VERSION:
             raise UsageError(
-                f"process {self.pid} runs Python {_dotted(version)}, and this is {_dotted(_OURS)}. "
+                f"process {self.pid} runs Python {_dotted(version)}, and this is {_dotted(_OUR_VERSION)}. "
                 f"Run attach with Python {_dotted(version)}."
             )
         if not hasattr(sys, "remote_exec"):
             raise self._not_python() or UsageError(
                 f"attach needs Python 3.14 or later, here and in process {self.pid}, and this is "
-                f"{_dotted(_OURS)}. {_RESTART}"
+                f"{_dotted(_OUR_VERSION)}. {_RESTART}"
             )
 
     def run(self, script: str) -> None:
@@ -89,13 +89,13 @@ class Target:
     def _files(self) -> list[str]:
         """Return its executable and its libraries, as far as we may see them."""
         files = []
-        with contextlib.suppress(psutil.Error, AttributeError):  # macOS has no maps
+        with contextlib.suppress(psutil.Error, AttributeError):  # macOS has no memory maps.
             files.append(self._process.exe())
             files += [region.path for region in self._process.memory_maps()]
         return list(filter(None, files))
 
     def _version(self) -> tuple[int, int] | None:
-        found = next(filter(None, map(_PYTHON.search, self._files())), None)
+        found = next(filter(None, map(_VERSION_IN_PATH.search, self._files())), None)
         return (int(found[1]), int(found[2])) if found else None
 
 

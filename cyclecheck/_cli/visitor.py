@@ -3,9 +3,13 @@
 The target may have nothing installed, and must be left as it was. So this file imports only the
 standard library, loads the copy without touching `sys.path`, and takes it out of `sys.modules`
 again. It says nothing in the target: all goes to files in the folder. `attach.py` describes them.
+
+The probe in C is built for one interpreter, and the target's may be another. The twin is not safe
+beside threads, and the target never agreed to that risk, so without the C the visit ends at once.
 """
 
 import contextlib
+import importlib.machinery
 import importlib.util
 import json
 import os
@@ -14,7 +18,7 @@ import sys
 
 def visit(folder: str) -> None:
     try:
-        os.remove(os.path.join(folder, "ticket"))  # whoever removes it decides whether we run
+        os.remove(os.path.join(folder, "ticket"))  # Whoever removes it decides whether we run.
     except OSError:
         return
     loaded: list[str] = []
@@ -24,6 +28,11 @@ def visit(folder: str) -> None:
         with contextlib.suppress(OSError):
             open(os.path.join(folder, "done"), "x").close()
 
+    def fail(name: str, detail: str) -> None:
+        with contextlib.suppress(OSError), open(os.path.join(folder, name), "w") as note:
+            note.write(detail)
+        leave()
+
     try:
         with open(os.path.join(folder, "request.json"), "rb") as file:
             request = json.load(file)
@@ -31,13 +40,25 @@ def visit(folder: str) -> None:
             if name not in sys.modules:
                 loaded.append(name)
                 _load(folder, name)
-        importlib.import_module("cyclecheck._watch.guest").serve(folder, request, leave)
+        if _has_probe():
+            importlib.import_module("cyclecheck._watch.guest").serve(folder, request, leave)
+        elif "cyclecheck" in loaded:
+            fail("no-probe", importlib.machinery.EXTENSION_SUFFIXES[0])
+        else:
+            fail("own-copy", "")
     except BaseException as error:
-        with contextlib.suppress(OSError), open(os.path.join(folder, "error"), "w") as note:
-            note.write(type(error).__name__)
-        leave()
-        if not isinstance(error, Exception):  # an interrupt is the program's
+        fail("error", type(error).__name__)
+        if not isinstance(error, Exception):  # An interrupt is meant for the program.
             raise
+
+
+def _has_probe() -> bool:
+    """This asks before `_probe/primitives.py` would, which announces the twin on standard error."""
+    try:
+        importlib.import_module("cyclecheck._probe._native")
+    except ImportError:
+        return False
+    return True
 
 
 def _load(folder: str, name: str) -> None:

@@ -40,7 +40,9 @@ def main(arguments: argparse.Namespace) -> int:
             console.save(result, paths, stream)
         if end is End.FAILED:
             return 3
-        return 1 if result.findings or workers else 0 if verdict.decided else 4
+        if result.findings or workers:
+            return 1
+        return 0 if verdict.decided else 4
 
     def conclude_in_worker() -> None:
         result = session.stop_at_end().result

@@ -2,12 +2,15 @@
 
 import ctypes
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from importlib.machinery import EXTENSION_SUFFIXES
 
 import pytest
 
+import cyclecheck
 from cyclecheck import Report
 from tests.cli.watching import wait_for
 from tests.support import UNTRACED, cuts, python
@@ -121,6 +124,34 @@ assert cyclecheck.find_cycles(lambda: (loop := []).append(loop)).findings
         done = attach(*words, "-o", "report.json", process.pid)
         assert done.returncode == status, done.stdout + done.stderr
         assert "__main__.PAGES" in cuts(Report.load(tmp_path / "report.json"))
+    assert_unharmed(process)
+
+
+@pytest.fixture(params=["built for another Python", "damaged"])
+def without_probe(request, tmp_path):
+    """Return a folder with a copy of the package whose probe this interpreter cannot load."""
+    package = tmp_path / "copy/cyclecheck"
+    shutil.copytree(cyclecheck.__path__[0], package, ignore=shutil.ignore_patterns("_native.*"))
+    suffix = EXTENSION_SUFFIXES[0] if request.param == "damaged" else ".cpython-310-darwin.so"
+    (package / f"_probe/_native{suffix}").write_text("no library")
+    return package.parent
+
+
+@needs_remote_exec
+@pytest.mark.parametrize("words", [[], ["--for", "60"]])
+def test_a_target_that_cannot_load_our_probe_is_left_alone(target, temporary, without_probe, words):
+    process = target()
+    done = python("-m", "cyclecheck", "attach", *words, process.pid, cwd=without_probe)
+    assert_refused(done, f"no probe in C (_native{EXTENSION_SUFFIXES[0]})")
+    assert_unharmed(process)
+
+
+@needs_remote_exec
+def test_a_target_whose_own_cyclecheck_has_no_probe(spawn, attach, without_probe):
+    first = f"import sys; sys.path.insert(0, {str(without_probe)!r}); import cyclecheck._probe"
+    process = spawn("-I", "-S", "-c", first + TARGET.format(size=0, timeout=0.01))
+    assert process.stdout.readline() == "ready\n"
+    assert_refused(attach(process.pid), "a cyclecheck of its own")
     assert_unharmed(process)
 
 

@@ -4,12 +4,18 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
+import tarfile
+import zipfile
 
 import pytest
 
 from tests.support import ROOT
 
 JOBS = ROOT / "docs/examples/jobs.py"
+VERSIONS = ["3.11", "3.12", "3.13", "3.14", "3.15", "3.14t"]
+EXTENSIONS = ["cyclecheck._probe._native", "cyclecheck._heap._loops"]
+ON_THE_TWIN = "the probe in C is not in use"
 GROWS = """
 import time
 KEPT = []
@@ -56,20 +62,36 @@ def dist(source, tmp_path_factory):
     return folder
 
 
-def test_the_wheel_keeps_to_the_stable_abi(dist):
+def test_the_sdist_has_all_of_the_c_and_nothing_built(dist, source):
+    with tarfile.open(*dist.glob("*.tar.gz")) as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    written = {path.relative_to(source).as_posix() for path in source.glob("cyclecheck/*/c/*")}
+    assert {"cyclecheck/_probe/c/compat.h", "cyclecheck/_heap/c/loops.c"} <= written <= names
+    assert [name for name in names if name.endswith(".so")] == []
+
+
+def test_the_wheel_is_for_one_interpreter_and_has_no_c(dist, source):
     (wheel,) = dist.glob("*.whl")
-    assert "-cp311-abi3-" in wheel.name
-    run(sys.executable, "-m", "abi3audit", "--strict", wheel)
+    assert "-cp{0}{1}-cp{0}{1}".format(*sys.version_info) in wheel.name
+    with zipfile.ZipFile(wheel) as archive:
+        names = {name for name in archive.namelist() if name.startswith("cyclecheck/")}
+    files = (path for path in source.glob("cyclecheck/**/*") if path.is_file())
+    expected = {path.relative_to(source).as_posix() for path in files if path.parent.name != "c"}
+    suffix = sysconfig.get_config_var("EXT_SUFFIX")
+    assert names == expected | {name.replace(".", "/") + suffix for name in EXTENSIONS}
 
 
-@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13", "3.14", "3.15"])
-def test_one_wheel_runs_on_every_interpreter(dist, version, tmp_path):
+@pytest.mark.parametrize("version", VERSIONS)
+def test_each_interpreter_builds_its_own_extensions(dist, version, tmp_path):
     interpreter = shutil.which(f"python{version}")
     if not interpreter or subprocess.run([interpreter, "-V"], capture_output=True).returncode:
         pytest.skip(f"needs python{version}")
-    command = install(*dist.glob("*.whl"), tmp_path, interpreter)
+    command = install(*dist.glob("*.tar.gz"), tmp_path, interpreter)
+    run(command.with_name("python"), "-c", f"import {', '.join(EXTENSIONS)}", cwd=tmp_path)
     assert "(C reader)" in run(command, "--version", cwd=tmp_path)
-    assert "made 200 times" in run(command, "run", JOBS, status=1, cwd=tmp_path)
+    said = run(command, "run", JOBS, status=1, cwd=tmp_path)
+    assert "made 200 times" in said
+    assert ON_THE_TWIN not in said
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
@@ -84,14 +106,22 @@ def test_charts_need_no_system_graphviz(origin, dist, source, tmp_path):
         assert 'class="chart"' in (tmp_path / f"{words[0]}.html").read_text()
 
 
-def test_without_a_compiler_the_twin_takes_over(dist, tmp_path):
+def test_without_a_compiler_the_twins_take_over_and_say_so(dist, tmp_path):
     command = install(*dist.glob("*.tar.gz"), tmp_path, CC="/no/compiler", PIP_NO_CACHE_DIR="1")
     assert "(Python reader: " in run(command, "--version", cwd=tmp_path)
-    assert "made 200 times" in run(command, "run", JOBS, status=1, cwd=tmp_path)
+    assert list(tmp_path.glob("venv/lib/*/site-packages/cyclecheck/*/*.so")) == []
+    said = run(command, "run", JOBS, status=1, cwd=tmp_path)
+    assert "made 200 times" in said
+    assert said.count(ON_THE_TWIN) == 1
+    holders = "import cyclecheck; KEPT = bytes(9_000_000); print(cyclecheck.largest_holders())"
+    said = run(command.with_name("python"), "-c", holders, cwd=tmp_path)
+    assert "__main__.KEPT" in said
+    assert said.count(ON_THE_TWIN) == 1
 
 
 def test_the_configuration_of_cibuildwheel():
     for platform, tag in [("linux", "musllinux"), ("macos", "arm64"), ("windows", "win_amd64")]:
         words = ["--print-build-identifiers", "--platform", platform]
         names = run(sys.executable, "-m", "cibuildwheel", *words, cwd=ROOT).split()
-        assert {name.partition("-")[0] for name in names if tag in name} >= {"cp311", "cp314t"}
+        built = {name.partition("-")[0] for name in names if tag in name}
+        assert built == {f"cp{version.replace('.', '')}" for version in VERSIONS}
