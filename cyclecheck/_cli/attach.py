@@ -38,7 +38,7 @@ WAIT = 10.0  # seconds for the target's main thread to run Python
 
 _ANSWER_WAIT = 120.0  # seconds for a reading
 _ENDED = "The process ended before the time was up. This is its last reading."
-# Each message is filled in with the target's pid, and with the text that the target put in the file.
+# Each message is filled in with the target's pid, and the text that the target put in the file.
 _FAILURES = {
     "error": (
         "our code failed in process {pid} with {detail}, and the process goes on. "

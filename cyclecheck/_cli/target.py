@@ -45,8 +45,8 @@ class Target:
             )
         if version and version != _OUR_VERSION:
             raise UsageError(
-                f"process {self.pid} runs Python {_dotted(version)}, and this is {_dotted(_OUR_VERSION)}. "
-                f"Run attach with Python {_dotted(version)}."
+                f"process {self.pid} runs Python {_dotted(version)}, and this is "
+                f"{_dotted(_OUR_VERSION)}. Run attach with Python {_dotted(version)}."
             )
         if not hasattr(sys, "remote_exec"):
             raise self._not_python() or UsageError(

@@ -90,7 +90,7 @@ class _Names(dict[str, int]):
 
 
 class _Snapshot:
-    """The file has the root, the groups of roots, the objects, and the parts of the largest ones."""
+    """The file has the root, the groups of roots, the objects, and the parts of large objects."""
 
     def __init__(self, heap: Heap, rules: Rules) -> None:
         self._heap, self._reading = heap, heap.reading

@@ -1,8 +1,8 @@
 """Name the edges of a heap snapshot as a report names references.
 
-A report folds plumbing away, such as an instance's dictionary or a closure's cells. A snapshot needs
-it for the retained sizes. So it has every reference, and beside the plumbing a *shortcut* with the
-report's name, which DevTools shows among the retainers and leaves out of the sizes.
+A report folds plumbing away, such as an instance's dictionary or a closure's cells. A snapshot
+needs it for the retained sizes. So it has every reference, and beside the plumbing a *shortcut*
+with the report's name, which DevTools shows as a retainer and leaves out of the sizes.
 
 `Namer.references` is too slow for millions of containers, instances and closures, so theirs are
 named here from their labels. tests/checks/test_save_heap.py demands that the two ways agree.
@@ -43,7 +43,7 @@ class EdgeNamer:
         self._selection, self._tables = selection, tables
         self._folds = [_folds(kind.cls) for kind in self._reading.kind_table]
         self._by_label: dict[tuple[int, int], str] = {}  # by kind and label
-        self._by_key: dict[tuple[int, int, bool], str] = {}
+        self._by_key: dict[object, str] = {}
 
     def edges(self, node: int) -> Iterator[Edge]:
         """Yield the edges from a node to the nodes of the selection."""
@@ -92,7 +92,7 @@ class EdgeNamer:
             elif not states[target]:
                 continue
             elif label == _VALUE:
-                yield PROPERTY, self._key_name(node, targets[edge - 1], False), target
+                yield PROPERTY, self._entry_name(node, targets[edge - 1]), target
             else:
                 name = self._by_label.get((kind, label)) or self._label_name(node, label)
                 yield PROPERTY, name, target
@@ -116,9 +116,10 @@ class EdgeNamer:
     def _attributes(self, node: int, table: int) -> Iterator[Edge]:
         reading, states = self._reading, self._selection.states
         if reading.is_exactly(table, "dict"):
+            module = reading.namespace(node).module
             for key, value in reading.entries(table):
                 if states[value]:
-                    yield SHORTCUT, self._key_name(node, key, True), value
+                    yield SHORTCUT, self._attribute_name(node, key, module), value
 
     def _closure(self, function: int, cells: int) -> Iterator[Edge]:
         reading, code = self._reading, self._reading.code(function)
@@ -139,23 +140,29 @@ class EdgeNamer:
         self._by_label[self._reading.kinds[node], label] = name
         return name
 
-    def _key_name(self, node: int, key: int, is_attribute: bool) -> str:
-        """Name the reference to the value of a key, in a dictionary or among a node's attributes."""
-        reading, namer = self._reading, self._namer
-        known = (reading.kinds[node], key, is_attribute)
+    def _entry_name(self, node: int, key: int) -> str:
+        known = (self._reading.kinds[node], key)
         if (name := self._by_key.get(known)) is None:
-            plan, unnamed = namer.plan(node), f"<{reading.cls(key).name}>"
-            if not is_attribute:
-                shown = namer.name_of(key, plan.modules)
-                name = f"[{shown!r}]" if shown else f"[{unnamed}]"
-            elif reading.role(key) is Role.OTHER and (text := reading.text(key)):
-                name = namer.attribute(plan, text.text, [reading.namespace(node).module]).name
-            else:
-                name = f".{unnamed}"
-            if len(self._by_key) >= _REMEMBERED_KEYS:
-                self._by_key.clear()
-            self._by_key[known] = name
+            shown = self._namer.name_of(key, self._namer.plan(node).modules)
+            name = f"[{shown!r}]" if shown else f"[<{self._reading.cls(key).name}>]"
+            self._remember(known, name)
         return name
+
+    def _attribute_name(self, node: int, key: int, module: str) -> str:
+        reading, namer = self._reading, self._namer
+        known = (reading.kinds[node], key, module)
+        if (name := self._by_key.get(known)) is None:
+            name = f".<{reading.cls(key).name}>"
+            if reading.role(key) is Role.OTHER and (text := reading.text(key)):
+                name = namer.attribute(namer.plan(node), text.text, [module]).name
+            self._remember(known, name)
+        return name
+
+    def _remember(self, known: object, name: str) -> None:
+        """Records share a few keys, but a large table has millions that never come again."""
+        if len(self._by_key) >= _REMEMBERED_KEYS:
+            self._by_key.clear()
+        self._by_key[known] = name
 
 
 def _folds(cls: Class) -> bool:

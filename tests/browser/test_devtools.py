@@ -44,8 +44,8 @@ PROGRAM = """
 LOAD = """async text => {
     const {HeapSnapshot, HeapSnapshotLoader} = await import(location.href);
     const problems = [];
-    const dispatcher = {sendEvent: (name, data) => name === "BrokenSnapshot" && problems.push(data)};
-    const loader = new HeapSnapshotLoader.HeapSnapshotLoader(dispatcher);
+    const sendEvent = (name, data) => name === "BrokenSnapshot" && problems.push(data);
+    const loader = new HeapSnapshotLoader.HeapSnapshotLoader({sendEvent});
     for (let at = 0; at < text.length; at += 100000) loader.write(text.slice(at, at + 100000));
     loader.close();
     const channel = new MessageChannel();
@@ -60,7 +60,8 @@ LOAD = """async text => {
         if (!name.startsWith("__main__.")) continue;
         (retained[name] ??= []).push(node.retainedSize());
         for (const edges = node.retainers(); edges.hasNext(); edges.next()) {
-            (retainers[name] ??= []).push(`${edges.item().name()} in ${edges.item().node().name()}`);
+            const edge = edges.item();
+            (retainers[name] ??= []).push(`${edge.name()} in ${edge.node().name()}`);
         }
     }
     return {problems, retained, retainers};

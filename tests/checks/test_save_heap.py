@@ -100,7 +100,7 @@ def test_classes_and_sizes(shop):
     assert (order.type, order.name) == ("object", "__main__.Order")
     assert (order[".payload"].name, order[".payload"].size // 100) == ("bytearray", 30)
     assert order[".__class__"].name == "class __main__.Order"
-    assert shop.main[".remember"].name == "function remember, shop.py:14"
+    assert shop.main[".remember"].name == "function remember, shop.py:15"
 
 
 @pytest.mark.parametrize(
