@@ -19,8 +19,8 @@ _POINTS_BACK = re.compile(r"parent|owner|prev|back|root|graph|manager|context|se
 
 def _fixed_ranking(link: Link) -> tuple[Hashable, Rank]:
     source, reference, _ = link
-    if reference.former_key:
-        reference = replace(reference, key=reference.former_key)
+    if reference.step_key:
+        reference = replace(reference, key=reference.step_key)
     name = cut_name(source, reference)
     rank = (reference.kind, not _POINTS_BACK.search(reference.key), name, source.module)
     return (name, source.module), rank

@@ -44,7 +44,7 @@ class _Search:
     def _label(self, edge: ShapeEdge) -> tuple[str, str]:
         """A tie goes by the keys that are hashed, so that it cannot change a fingerprint."""
         reference, target = edge[1], self.nodes[edge[2]]
-        return reference.former_key or reference.key, target.former_key or target.key
+        return reference.step_key or reference.key, target.step_key or target.key
 
     def best(self, cut: Cut, budget: int) -> Loop:
         self._add(cut.edges)

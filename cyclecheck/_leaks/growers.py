@@ -117,6 +117,9 @@ class Growers:
             is_attributes = chain[new - 1] in reading.labelled(chain[new - 2], Label.DICT)
             if not is_attributes:
                 return _Example(chain[new - 1], [chain[new]])
+        # An old object of the links' own class may only hold a chain that grows at its front.
+        if new is not None and new == links[0] and not self._change.is_born(chain[head]):
+            head = new
         entry = chain[head + 1] if head + 1 < len(chain) else self._entry(link)
         return _Example(chain[head], [] if entry is None else [entry])
 

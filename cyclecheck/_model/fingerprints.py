@@ -27,4 +27,4 @@ def digest(*parts: str) -> str:
 
 
 def _step(node: Node, reference: Reference) -> str:
-    return f"{node.former_key or node.key}|{reference.former_key or reference.key}"
+    return f"{node.step_key or node.key}|{reference.step_key or reference.key}"

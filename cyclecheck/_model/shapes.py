@@ -53,7 +53,7 @@ class Node:
     bases: tuple[str, ...] = ()  # the dotted names of its classes
     # A step of a path is hashed with this, if it is set: the key with the folders of a module that
     # is named by a path. It is never shown.
-    former_key: str = ""
+    step_key: str = ""
     weak: bool = False  # it can be referred to weakly
     body: Body | None = None  # the code of a function, a frame or a generator
     given: tuple[str, ...] | None = None  # if `exec` ran that code: the names that it was given
@@ -70,7 +70,7 @@ class Reference:
     setter: str = ""  # the module of that line
     # A step of a path is hashed with this, if it is set: the key without what may differ between
     # runs or builds, such as a dictionary's key or a field's guessed name.
-    former_key: str = ""
+    step_key: str = ""
     function: str = ""
     value: Value = Value.UNKNOWN
     holder: tuple[str, str] | None = None

@@ -428,5 +428,5 @@ class _References:
         if innards == _INNARDS["_asyncio.Future"]:
             names = filter(None, map(_FUTURE_FIELDS.get, self._reading.cls(target).bases))
             if name := next(names, None):
-                return _interned(ReferenceKind.FIXED, name, name, former_key=innards)
+                return _interned(ReferenceKind.FIXED, name, name, step_key=innards)
         return reference(ReferenceKind.FIXED, self._plan.cython_field or innards, innards)

@@ -110,7 +110,7 @@ class Routes:
         texts = [reading.text(key) for key, value in entries if value == target]
         if len(entries) > WIDEST or (name.name[2:-2], True) not in texts:
             return name
-        return replace(name, key=name.name, former_key=name.key)
+        return replace(name, key=name.name, step_key=name.key)
 
     def _start(self, root: Root) -> Node:
         assert root.owner is not None

@@ -148,4 +148,4 @@ def test_a_module_that_is_named_by_a_path_loses_its_folders(path):
         node = namer.node(number)
         assert node.module == "page.html"
         assert "private" not in " ".join([node.label, node.key, node.name, *node.bases])
-        assert node.former_key == node.key.replace("page.html", path)
+        assert node.step_key == node.key.replace("page.html", path)
