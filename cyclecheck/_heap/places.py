@@ -12,7 +12,7 @@ would be a place of its own, and none of those would be seen to grow.
 from array import array
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from cyclecheck._heap.format import UNCOUNTED
 from cyclecheck._heap.graph import Ints, match, view
@@ -21,6 +21,7 @@ from cyclecheck._heap.paths import Tree
 from cyclecheck._heap.reading import Reading
 
 _T = TypeVar("_T")
+_NOT_THE_PROGRAMS = -1  # no true stamp is negative
 
 
 class Places(NamedTuple):
@@ -120,7 +121,7 @@ class Earlier(NamedTuple):
 
     @classmethod
     def of(cls, reading: Reading, places: Places) -> "Earlier":
-        columns = (reading.addresses, reading.index, reading.stamps, reading.outside)
+        columns = (reading.addresses, reading.index, _stamps(reading, places), reading.outside)
         return cls(*columns, places.keys, _totals(places))
 
     @property
@@ -128,6 +129,19 @@ class Earlier(NamedTuple):
         """The bytes that it takes."""
         columns: list[Any] = [*self[:-1], *self.totals.values()]
         return sum(memoryview(each).nbytes for each in columns if not isinstance(each, dict))
+
+
+def _stamps(reading: Reading, places: Places) -> Ints:
+    """Return the stamps, with a mark for each node that is in no place.
+
+    Those are garbage or ours, and most are soon freed. The program's next objects get their
+    addresses, and must still count as new.
+    """
+    stamps: Any = reading.stamps
+    numbers = array("i", range(len(places.keys)))
+    for node in view(loops.differing(places.of_node, numbers, places.of_node)):
+        stamps[node] = _NOT_THE_PROGRAMS
+    return cast("Ints", stamps)
 
 
 def _totals(places: Places) -> dict[str, Ints]:
@@ -152,11 +166,13 @@ class Change:
         )
         self._places = match(places.keys, before.keys)
         #: The nodes that are new, or that differ in their size or references.
-        self.fresh: Ints = view(loops.differing(reading.stamps, before.stamps, self._nodes))
+        self.fresh: Ints = view(
+            loops.differing(_stamps(reading, places), before.stamps, self._nodes)
+        )
         self._born = Counter([places.of_node[node] for node in self.fresh if self.is_born(node)])
 
     def is_born(self, node: int) -> bool:
-        return self._nodes[node] < 0
+        return (at := self._nodes[node]) < 0 or self._before.stamps[at] == _NOT_THE_PROGRAMS
 
     def existed(self, place: int) -> bool:
         return self._places[place] >= 0

@@ -84,7 +84,9 @@ def _is_the_runners(route: Route) -> bool:
     """Say whether the last code on a route, the standard library aside, is pytest or a plugin."""
     holders = [route.start.module]
     for reference, node in route.steps:
-        holders += ["a fixture"] * (reference.key == ".cached_result") + [node.module]
+        if reference.key == ".cached_result":
+            holders.append("a fixture")
+        holders.append(node.module)
     owners = [package(module) for module in holders[:-1] or holders if module]
     last = next((name for name in reversed(owners) if name not in sys.stdlib_module_names), "")
     return last in _RUNNER or last.startswith("pytest_")

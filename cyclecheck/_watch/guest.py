@@ -22,7 +22,7 @@ from cyclecheck._render.formats import with_versions
 from cyclecheck._watch import threads
 from cyclecheck._watch.record import Verdict
 from cyclecheck._watch.schedule import POLL
-from cyclecheck._watch.session import Listener, Session
+from cyclecheck._watch.session import Audience, Session
 
 
 def serve(folder: str, request: dict[str, Any], leave: Callable[[], None]) -> None:
@@ -61,7 +61,7 @@ def serve(folder: str, request: dict[str, Any], leave: Callable[[], None]) -> No
     threads.start(wait)
 
 
-class _Answers(Listener):
+class _Answers(Audience):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._identity = self._identify()

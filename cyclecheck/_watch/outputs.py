@@ -18,10 +18,10 @@ from cyclecheck._render import engine, formats, html, markdown, text  # noqa: F4
 from cyclecheck._render.stderr import error_stream
 from cyclecheck._report import Report
 from cyclecheck._watch.record import Verdict
-from cyclecheck._watch.session import Listener
+from cyclecheck._watch.session import Audience
 
 
-class Outputs(Listener):
+class Outputs(Audience):
     def __init__(self, paths: Mapping[str, Path], gathers: bool = False) -> None:
         """With `gathers`, the findings of workers are kept for this process to tell."""
         self._paths, self._gathers = paths, gathers

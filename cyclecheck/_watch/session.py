@@ -23,7 +23,7 @@ _FORK_WAIT = 30.0  # seconds, in case the forking thread has a lock that a readi
 _TEARDOWN = 1.0  # seconds
 
 
-class Listener:
+class Audience:
     """Hears from a session, on whichever thread took the reading."""
 
     def read(self, verdict: Verdict) -> None:
@@ -65,11 +65,11 @@ def _work_lock(timeout: float = -1) -> Iterator[bool]:
 
 class Session:
     def __init__(
-        self, rules: Rules, every: float | None, listener: Listener, planned: float = 0
+        self, rules: Rules, every: float | None, audience: Audience, planned: float = 0
     ) -> None:
         """`planned` is the seconds that it will last, if that is known."""
         self._planned = planned
-        self._rules, self._every, self._listener = rules, every, listener
+        self._rules, self._every, self._audience = rules, every, audience
         self._renew()
 
     def _renew(self) -> None:
@@ -156,7 +156,7 @@ class Session:
                 with threads.no_collections():
                     self._record.read()
                     self._before, self.verdict = self.verdict, self._record.verdict()
-                    (self._listener.asked if asked else self._listener.read)(self.verdict)
+                    (self._audience.asked if asked else self._audience.read)(self.verdict)
                     cost, self._last = time.thread_time() - cpu, time.monotonic()
                     age, eager = self._last - self._began, self._record.eager
                     self._schedule = Schedule(self._every, self._planned, age, cost, peak(), eager)
@@ -179,7 +179,7 @@ class Session:
         notes = (message, *result.notes)
         self.verdict = Verdict(Result(result.findings, result.set_aside, notes), False)
         with contextlib.suppress(Exception):
-            self._listener.failed(message)
+            self._audience.failed(message)
 
 
 def _before_fork() -> None:
@@ -188,7 +188,7 @@ def _before_fork() -> None:
         stack.enter_context(_work_lock(_FORK_WAIT))
         threads.excuse_fork(len(_Work.sessions))
         for session in _Work.sessions:
-            session._listener.forking()
+            session._audience.forking()
 
 
 def _in_parent() -> None:

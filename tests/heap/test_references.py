@@ -10,6 +10,7 @@ import types
 import weakref
 
 import pytest
+
 from cyclecheck._checks.options import Common
 from cyclecheck._model.shapes import Origin
 from cyclecheck._probe.reading import read_objects

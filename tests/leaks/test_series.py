@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from cyclecheck._heap.places import Change, Earlier
 from cyclecheck._leaks.results import leak_result
 from cyclecheck._leaks.rule import GrowthRule, watching
 from cyclecheck._leaks.series import Series
@@ -196,3 +197,16 @@ def test_joining_old_intervals_keeps_the_total_of_a_slow_leak():
     (found,) = series.growing()
     assert (found.bytes, len(found.gain.series)) == (20_000, series.readings)
     assert series.readings <= 12 and series.grows(found.gain.series)
+
+
+def test_an_object_at_the_address_of_garbage_is_new():
+    s = Sketch()
+    orders, garbage = s.list(), s.object("Job")
+    s[garbage].attributes["again"] = garbage
+    s.module("shop", ORDERS=orders)
+    first = s.heap()
+    earlier = Earlier.of(first.reading, first.places(first.whole_tree))
+    s[orders].items.append(garbage)
+    second = s.heap()
+    change = Change(second.reading, second.places(second.whole_tree), earlier)
+    assert list(map(change.is_born, second.reading.nodes_at([orders, garbage]))) == [False, True]

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from typing import Any
 
 #: Takes a module's name as its import begins. What it returns is called as that ends.
-Listener = Callable[[str], Callable[[], None] | None]
+ImportHook = Callable[[str], Callable[[], None] | None]
 
 _bootstrap: Any = sys.modules["_frozen_importlib"]
-_listeners: list[Listener] = []
+_listeners: list[ImportHook] = []
 
 
 def _announcing(original: Any) -> type:
@@ -48,7 +48,7 @@ _MANAGERS = {
 }
 
 
-def listen(listener: Listener | None) -> None:
+def listen(listener: ImportHook | None) -> None:
     """Set the one listener, or remove it with None."""
     _listeners[:] = [] if listener is None else [listener]
     for name, (original, announcing) in _MANAGERS.items():

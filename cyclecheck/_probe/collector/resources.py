@@ -61,8 +61,8 @@ class NewResources:
                 made, by_imports = self._observer.new_objects(workers.task_types())
                 own = list(filter(workers.is_pending, own + made))
                 imported = list(filter(workers.is_pending, imported + by_imports))
-            found[kind] = own + imported * with_imported
-            left_out += len(imported) * (not with_imported)
+            found[kind] = own + imported if with_imported else own
+            left_out += 0 if with_imported else len(imported)
         return {kind: members for kind, members in found.items() if members}, left_out
 
 
