@@ -83,7 +83,7 @@ class Notes:
     fork_marks: dict[int, str] = field(default_factory=dict)  # hooks of ours, and when they run
     context: int = 0  # a copy of the current context, with which it shares its table
     exit_callbacks: int = 0
-    unread_frozen: int = 0  # the frozen objects, if the probe cannot list them
+    frozen: int = 0  # the objects that gc.freeze() has taken, whose garbage is never freed
     doubts: list[str] = field(default_factory=list)
     resources: list[ResourceGroup] = field(default_factory=list)
 

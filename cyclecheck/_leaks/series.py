@@ -106,8 +106,8 @@ class Series:
         notes = reading.notes
         self.times.append(time)
         self._exit_callbacks.append(notes.exit_callbacks)
-        self._frozen = notes.unread_frozen if self._frozen is None else self._frozen
-        frozen = [_FROZEN] if notes.unread_frozen > self._frozen else []
+        self._frozen = notes.frozen if self._frozen is None else self._frozen
+        frozen = [_FROZEN] if notes.frozen > self._frozen else []
         self.doubts = list(dict.fromkeys([*self.doubts, *frozen, *notes.doubts]))
 
     def _name(self, change: Change, growers: Growers) -> None:

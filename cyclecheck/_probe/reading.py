@@ -20,7 +20,7 @@ from cyclecheck._heap import format as layout
 from cyclecheck._heap.loading import from_columns
 from cyclecheck._heap.notes import Notes
 from cyclecheck._heap.reading import Reading
-from cyclecheck._probe.interpreter import FREE_THREADED, has_other_threads
+from cyclecheck._probe.interpreter import has_other_threads
 from cyclecheck._probe.introspect import instance_dict, namespace
 from cyclecheck._probe.lazy import finish_our_imports
 from cyclecheck._probe.primitives import IS_NATIVE, TWIN_BESIDE_THREADS, primitives
@@ -84,8 +84,7 @@ def _write(
 ) -> tuple[list[bytearray], Notes, list[Any]]:
     finish_our_imports()
     notes = Notes(suspects=list(map(id, suspects)), exit_callbacks=atexit._ncallbacks())
-    if not IS_NATIVE or FREE_THREADED:
-        notes.unread_frozen = gc.get_freeze_count()
+    notes.frozen = gc.get_freeze_count()
     if not IS_NATIVE and has_other_threads():
         notes.doubts.append(TWIN_BESIDE_THREADS)
     supplement = Supplement(notes, describe_arrays)

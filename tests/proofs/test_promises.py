@@ -159,7 +159,7 @@ def test_the_codes_own_exception_passes_through(check, kind):
 
 @contextlib.contextmanager
 def striking(stage, strike):
-    """Call `strike` as the check first enters a stage, as a signal or a lack of memory could."""
+    """Call `strike` as the check first enters a stage, as a signal or a fault of ours could."""
 
     def trace(frame, event, argument):
         module = frame.f_globals.get("__name__", "")
@@ -175,13 +175,13 @@ def striking(stage, strike):
         sys.settrace(outer)
 
 
-each_stage = pytest.mark.parametrize("stage", ["capture", "explain", "render"])
+each_stage = pytest.mark.parametrize("stage", ["heap", "source", "render"])
 
 
 @each_stage
 @pytest.mark.slow
 def test_a_fault_of_our_own_is_never_a_pass(check, stage):
-    with pytest.raises(MemoryError), striking(stage, lambda: bytearray(2**62)):
+    with pytest.raises(ZeroDivisionError), striking(stage, lambda: 1 / 0):
         check(faulty)
 
 

@@ -18,6 +18,8 @@ class Piece:
 
 
 UNIT = 100_000
+# A report shows only the names that are spelled in the code.
+NAMES = "a b c d e f g h i j k l m n o p q r s t u v w x y z".split()  # noqa: SIM905
 ROOT = Piece(0)
 
 
@@ -27,8 +29,8 @@ def build(rng):
     links = {}
     for number, target in enumerate([*pieces, *rng.choices(pieces, k=rng.randint(0, 12))]):
         source = rng.choice([ROOT, *pieces[:number]])
-        setattr(source, f"link{number}", target)
-        links[f"Piece.link{number}"] = weakref.ref(source)
+        setattr(source, NAMES[number], target)
+        links[f"Piece.{NAMES[number]}"] = weakref.ref(source)
     return {weakref.ref(piece): len(piece.payload) for piece in pieces}, links
 
 
