@@ -5,13 +5,15 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 MAX_BYTES = 64_000_000
 MAX_DEPTH = 16
 
 _TOKENS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 class FormatError(ValueError):
@@ -19,15 +21,23 @@ class FormatError(ValueError):
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Yield a file that takes the place of `path` if the block ends without an exception."""
     if is_stream(path):
         with path.open("ab") as stream:
-            stream.write(data)
+            yield stream
         return
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".cyclecheck-{os.urandom(6).hex()}.tmp")
     try:
-        temporary.write_bytes(data)
+        with temporary.open("wb") as file:
+            yield file
         with contextlib.suppress(FileNotFoundError):
             shutil.copymode(path, temporary)
         temporary.replace(path)
@@ -78,7 +88,7 @@ def _parse(data: bytes) -> object:
         raise FormatError("it is empty")
     depth = 0
     for match in _TOKENS.finditer(text):
-        depth += (match[0] in ("[", "{")) - (match[0] in ("]", "}"))
+        depth += _DEPTH_CHANGE.get(match[0], 0)
         if depth > MAX_DEPTH:
             raise FormatError(f"it is nested more than {MAX_DEPTH} levels deep")
     try:

@@ -44,7 +44,8 @@ def test_keys_of_a_later_release_are_skipped(tmp_path):
 
 def test_the_documented_schema_has_every_field():
     manual = (ROOT / "docs/formats.md").read_text()
-    pending = [json.loads(path.read_text()) for path in SAMPLE.parent.glob("*.json")]
+    paths = [*SAMPLE.parent.glob("report-*.json"), *SAMPLE.parent.glob("baseline-*.json")]
+    pending = [json.loads(path.read_text()) for path in paths]
     for value in pending:
         if isinstance(value, list):
             pending += value
