@@ -102,4 +102,5 @@ class DamagedReading(ValueError):
 
 
 def first_word(column: int, length: int, number: int) -> int:
+    """Return the first word of a chunk's header. `number` is the chunk's place in the file."""
     return column | length << 8 | number << 32

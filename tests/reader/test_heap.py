@@ -156,6 +156,7 @@ def test_the_checks_work_on_the_twin():
             cuts = [finding.cuts for finding in error.report.findings]
         assert cuts == [("__main__.KEPT",)]
         assert "__main__.KEPT[4]" in str(cyclecheck.why_alive(KEPT[4]))
+        assert not cyclecheck.largest_holders(min_bytes=1_000_000).findings
     """,
         env=ON_THE_TWIN,
     )

@@ -31,7 +31,7 @@ static int find_gc_lists(void)
     PyObject *thresholds = call_gc(GET_THRESHOLD, -1), *newest = thresholds ? PyList_New(0) : NULL;
     int first, second, third, status = -1;
     if (newest && PyArg_ParseTuple(thresholds, "iii", &first, &second, &third)) {
-        youngest = gc_next(gc_link(newest)); /* a threshold follows the two words of each head */
+        youngest = gc_next(gc_link(newest)); /* A threshold follows the two words of a head. */
         if (*(int *)(youngest + 2) == first && *(int *)(gc_list(youngest, 1) + 2) == second &&
             *(int *)(gc_list(youngest, GC_LISTS - 1) + 2) == 0)
             status = 0;
@@ -208,7 +208,7 @@ static void add_getter_slot(Writer *writer, PyObject *object, PyGetSetDef *gette
 {
     PyObject *value = is_locked(object) ? NULL : getter->get(object, getter->closure);
     if (!value) {
-        PyErr_Clear(); /* the object is half-built */
+        PyErr_Clear(); /* The object is half-built. */
         return;
     }
     int is_stack = PyFrame_Check(value) && !strcmp(getter->name, "gr_frame");
@@ -377,7 +377,8 @@ static void write_gc_list(Writer *writer, uintptr_t *head, int state)
         PyObject *object = gc_object(link);
         FETCH(gc_next(link));
         int is_new = mark(writer, &writer->seen, object);
-        inquiry is_gc = Py_TYPE(object)->tp_is_gc; /* who denies it passes for untracked */
+        inquiry is_gc =
+            Py_TYPE(object)->tp_is_gc; /* An object that denies it counts as untracked. */
         if (is_new || !is_gc || is_gc(object))
             write_with_untracked(writer, object, state, 0);
     }

@@ -109,7 +109,8 @@ class RecordWriter:
         self._others: dict[int, int] = {}
 
     def tables(self) -> tuple[object, ...]:
-        return self.handles, self._classes, self._others
+        """Return the containers that change as records are written."""
+        return self.data, self.handles, self._classes, self._others
 
     def forget(self) -> None:
         """Call it when other code may run, since a class may die then."""

@@ -23,7 +23,7 @@ from cyclecheck._probe.twin.records import (
 
 Labelled = list[tuple[object, int]]
 
-_MOST_ATTRIBUTES = 30  # that the instances of a class share
+_MOST_SHARED_ATTRIBUTES = 30
 _INTERNED_MARK = sys.intern("cyclecheck: this is the table of interned strings")
 
 
@@ -41,7 +41,7 @@ def inline_dict(obj: object) -> dict[str, Any] | None:
     if type(found) is not dict or is_held_elsewhere or (found and not has_inline_values(cls)):
         return None
     names = ATTRIBUTE_NAMES.setdefault(id(cls), {})
-    if any(type(name) is not str for name in found) or len(names | found) > _MOST_ATTRIBUTES:
+    if any(type(name) is not str for name in found) or len(names | found) > _MOST_SHARED_ATTRIBUTES:
         return None
     names.update(dict.fromkeys(found))
     return found
@@ -87,7 +87,7 @@ def _slots(
     for number, read in enumerate(facts.fields if listed else ()):
         try:
             yield read(obj), Label.FIELD + number
-        except (AttributeError, TypeError, ValueError, RuntimeError):  # unset
+        except (AttributeError, TypeError, ValueError, RuntimeError):  # The field is not set.
             continue
     for number, name in enumerate(facts.attributes, Label.FIELD + len(facts.fields)):
         if inline and name in inline:
@@ -115,8 +115,8 @@ def _frame_slots(frame: FrameType, holder: object, listed: list[object]) -> Labe
     cells = [each for each in listed if type(each) is CellType]
     slots += variable_slots(frame, variables(frame, holder), cells)
     # Up to 3.12, and for a module, `f_locals` is what the frame holds. Otherwise it is new.
-    snapshots = {id(each) for each, _ in slots}
-    first_dict = next((d for d in listed if type(d) is dict and id(d) not in snapshots), None)
+    labelled = {id(each) for each, _ in slots}
+    first_dict = next((d for d in listed if type(d) is dict and id(d) not in labelled), None)
     has_locals = LOCALS_SNAPSHOT or not frame.f_code.co_flags & inspect.CO_OPTIMIZED
     if has_locals and first_dict is not None:
         slots.append((first_dict, Label.LOCALS))

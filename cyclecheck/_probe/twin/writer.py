@@ -65,9 +65,8 @@ class Writer:
 
     def _tracked_objects(self) -> list[Any]:
         """Leave out the writer's own tables, which change while the heap is written."""
-        tables = (self._seen, self._spelled, self._kinds, *self._records.tables())
-        self._seen.update(map(id, tables), _prepare())
-        del tables
+        self._seen.update(map(id, (self._seen, self._spelled, self._kinds, *self._columns)))
+        self._seen.update(map(id, self._records.tables()), _prepare())
         return self._unseen(gc.get_objects())
 
     def _unseen(self, objects: list[Any]) -> list[Any]:
@@ -135,8 +134,7 @@ class Writer:
             if number >= self._most:
                 raise OverflowError("the heap is too large for a reading")
             facts = self._records.of_class(type(obj))
-            is_whole = (follow or number < listed) and obj is not self
-            labelled = references(obj, facts) if is_whole else []
+            labelled = references(obj, facts) if follow or number < listed else []
             self._meet(labelled, found)
             kind = self._describe(obj, facts, labelled, found)
             self._put_row(id(obj), kind, _size(obj, facts, labelled), labelled)
@@ -164,9 +162,8 @@ class Writer:
     ) -> int:
         identity = id(cls)
         if code is not None:
-            identity = (
-                hash((code.co_qualname, code.co_filename, identity, runs, namespace is None)) | 1
-            )
+            names = (code.co_qualname, code.co_filename)
+            identity = hash((names, identity, runs, namespace is None)) | 1
         if identity not in self._kinds:
             self._kinds[identity] = len(self._columns[Column.KIND_ROWS]) // 4
             records = (self._records.of_class(cls).record, self._records.of_namespace(namespace))
@@ -213,12 +210,11 @@ class Writer:
         return self._kind(type(obj))
 
     def _describe_keys(self, labelled: Labelled) -> None:
-        keys: list[Any] = [key for key, label in labelled if label & ~NOT_COUNTED == Label.KEY]
+        keys = [key for key, label in labelled if label & ~NOT_COUNTED == Label.KEY]
         for key in keys:
-            is_short = (
-                type(key) is str and len(key) <= _LONGEST_KEY and id(key) not in self._spelled
-            )
-            if is_short and (len(keys) <= WIDEST or _is_interned(key)):
+            if type(key) is not str or len(key) > _LONGEST_KEY or id(key) in self._spelled:
+                continue
+            if len(keys) <= WIDEST or _is_interned(key):
                 self._spelled.add(id(key))
                 self._describe_text(key, key)
 
@@ -229,7 +225,8 @@ class Writer:
         for thread, frame in frames:
             code, address = frame.f_code, id(frame) | 1
             labelled: Labelled = [(frame, Label.FRAME_OBJECT), (code, Label.INTERNAL)]
-            labelled += [(functions[key], Label.FUNCTION) for key in [id(code)] if key in functions]
+            if id(code) in functions:
+                labelled.append((functions[id(code)], Label.FUNCTION))
             if code.co_flags & inspect.CO_OPTIMIZED:
                 labelled += variable_slots(frame, variables(frame), cells)
             else:
@@ -280,4 +277,4 @@ def _is_interned(text: str) -> bool:
     if sys.version_info >= (3, 13):
         return sys._is_interned(text)  # type: ignore[attr-defined, no-any-return, unused-ignore]
     state = ctypes.c_uint.from_address(id(text) + object.__basicsize__ + 2 * WORD)
-    return bool(state.value & 3)  # it follows the length and the hash
+    return bool(state.value & 3)  # The state follows the length and the hash.
