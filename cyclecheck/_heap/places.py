@@ -9,18 +9,21 @@ The links of a chain, and the nodes of a tree, are one place however deep they l
 would be a place of its own, and none of those would be seen to grow.
 """
 
+import re
 from array import array
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar, cast
 
 from cyclecheck._heap.format import UNCOUNTED
 from cyclecheck._heap.graph import Ints, match, view
 from cyclecheck._heap.loops import loops
+from cyclecheck._heap.notes import OURS
 from cyclecheck._heap.paths import Tree
 from cyclecheck._heap.reading import Reading
 
 _T = TypeVar("_T")
+_UNPLACED = re.compile(b"[\\0\\x%02x]" % OURS)  # phases
 _NOT_THE_PROGRAMS = -1  # no true stamp is negative
 
 
@@ -37,11 +40,16 @@ class Places(NamedTuple):
     objects: Ints
     by_kind: Ints  # the number of nodes of each kind
     anonymous: Container[int]  # the keys of the roots that are known only by their kind
+    phases: bytearray  # of the tree
 
     def find(self, keys: Iterable[int]) -> Ints:
         """Return the place of each key, or -1."""
         wanted = array("q", keys)
         return match(wanted, self.keys) if wanted else ()
+
+    def unplaced(self) -> Iterator[int]:
+        """Yield the nodes that are ours or garbage."""
+        return (found.start() for found in _UNPLACED.finditer(self.phases))
 
     def total(self, tree: Tree) -> int:
         return sum(self.bytes[place] for place in {self.of_node[n] for n in tree.roots} - {-1})
@@ -81,7 +89,7 @@ def places_of(
         memoryview(tree.order)[:length],
         root_keys,
     )
-    return Places._make([*map(view, columns, "iqiiiiiqqii"), anonymous])
+    return Places._make([*map(view, columns, "iqiiiiiqqii"), anonymous, tree.phases])
 
 
 class Step(NamedTuple):
@@ -138,8 +146,7 @@ def _stamps(reading: Reading, places: Places) -> Ints:
     addresses, and must still count as new.
     """
     stamps: Any = reading.stamps
-    numbers = array("i", range(len(places.keys)))
-    for node in view(loops.differing(places.of_node, numbers, places.of_node)):
+    for node in places.unplaced():
         stamps[node] = _NOT_THE_PROGRAMS
     return cast("Ints", stamps)
 

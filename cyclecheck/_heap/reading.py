@@ -4,10 +4,10 @@ from array import array
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cyclecheck._heap.format import Label, Role
-from cyclecheck._heap.graph import Graph, Ints, match, view
+from cyclecheck._heap.graph import Graph, Ints, view
 from cyclecheck._heap.loops import loops
 from cyclecheck._heap.notes import Notes
 from cyclecheck._heap.records import NO_NAMESPACE, Class, Code, Namespace, Records, Text
@@ -81,11 +81,12 @@ class Reading(Graph):
     # What follows reads the details of single objects.
 
     @cached_property
-    def _detail_rows(self) -> Ints:
-        return match(self.addresses, self.described)
+    def _described_index(self) -> Any:
+        return loops.make_index(self.described)
 
     def _detail(self, node: int) -> int | None:
-        row = self._detail_rows[node]
+        address = self.addresses[node : node + 1]
+        (row,) = view(loops.look_up(self._described_index, self.described, address))
         return self.details[row] if row >= 0 else None
 
     def text(self, node: int) -> Text | None:

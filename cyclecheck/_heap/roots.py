@@ -53,7 +53,9 @@ class Heap:
 
     def is_ours(self, node: int) -> bool:
         is_barred = self.barriers[self.reading.kinds[node]] == phase.OURS
-        return is_barred or self.reading.namespace(node).is_ours
+        return is_barred or (
+            self.reading.role(node) >= Role.MODULE and self.reading.namespace(node).is_ours
+        )
 
     def _add_listed(self) -> None:
         reading, listed = self.reading, self.reading.notes.roots
@@ -139,7 +141,11 @@ class Heap:
                 self.roots[node] = Root(phase.INTERPRETER, key, is_last_resort=is_current)
             elif cls.role is Role.METHOD and _qualname(reading, node) == "Thread._bootstrap":
                 self._adopt(node, "a running thread", "threading")
-            elif is_passed_on or self.is_ours(node) or _is_table_of_subclasses(reading, node):
+            elif (
+                is_passed_on
+                or self.is_ours(node)
+                or (cls.role is Role.DICT and _is_table_of_subclasses(reading, node))
+            ):
                 self._ours.append(node)
             else:
                 self.hidden.append(node)

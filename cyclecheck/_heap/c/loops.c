@@ -101,14 +101,16 @@ static PyObject *look_up(PyObject *module, PyObject *arguments)
     int32_t length = (int32_t)(in[2].len / 8), known_length = (int32_t)(in[1].len / 8);
     PyObject *result = filled(4 * (size_t)length, 0);
     int32_t *positions = result ? ITEMS(int32_t, result) : NULL;
-    PyThreadState *state = PyEval_SaveThread();
+    /* Getting the GIL back can take milliseconds, which a few keys are not worth. */
+    PyThreadState *state = length > 1000 ? PyEval_SaveThread() : NULL;
     for (int32_t i = 0, next = 0; result && i < length; next = positions[i++] + 1) {
         int in_step = next < known_length && known[next] == keys[i]; /* as most are */
         if (!in_step && i + AHEAD < length)
             FETCH(index_home(index, keys[i + AHEAD]));
         positions[i] = in_step ? next : *index_slot(index, known, keys[i]) - 1;
     }
-    PyEval_RestoreThread(state);
+    if (state)
+        PyEval_RestoreThread(state);
     release(in, 3);
     return result;
 }
