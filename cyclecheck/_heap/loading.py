@@ -25,6 +25,10 @@ from cyclecheck._heap.reading import Kind, Reading
 from cyclecheck._heap.records import Records
 
 
+_WIDTHS = [array(code).itemsize for code in CODES]  # the bytes of an entry in each column
+_WIDTHS[Column.KIND_ROWS], _WIDTHS[Column.STACKS] = 32, 16
+
+
 def load(path: str | os.PathLike[str]) -> Reading:
     """Raise DamagedReading unless the file is whole."""
     with open(path, "rb") as file:
@@ -78,9 +82,7 @@ def read_columns(file: BinaryIO) -> list[bytearray]:
 
 def from_columns(columns: list[bytearray], notes: Notes, handles: Sequence[Any] = ()) -> Reading:
     """The columns are used up: their addresses become nodes in place, to save memory."""
-    widths = [array(code).itemsize for code in CODES]
-    widths[Column.KIND_ROWS], widths[Column.STACKS] = 32, 16
-    if any(len(column) % width for column, width in zip(columns, widths, strict=True)):
+    if any(len(column) % width for column, width in zip(columns, _WIDTHS, strict=True)):
         raise DamagedReading("a column ends in the middle of an entry")
     records = Records(columns[Column.RECORDS], handles)
     rows = view(columns[Column.KIND_ROWS], "q").tolist()
@@ -113,7 +115,8 @@ def from_columns(columns: list[bytearray], notes: Notes, handles: Sequence[Any] 
         notes=notes,
         supplied=ends,
     )
-    loops.insert_references(reading.starts, reading.targets, reading.labels, sources, ends)
+    if ends:
+        loops.insert_references(reading.starts, reading.targets, reading.labels, sources, ends)
     for end in ends:
         if -UNCOUNTED < reading.outside[end] < UNCOUNTED:
             views[Column.COUNTS][end] -= 1

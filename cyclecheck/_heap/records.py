@@ -6,7 +6,7 @@ Numbers are hexadecimal. A record is known by its offset, and is decoded when it
 
 import weakref
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -22,14 +22,14 @@ HAS_GC, TAKES_WEAK_REFERENCES, HAS_C_CONSTRUCTOR = 1, 2, 4
 _ROLES = tuple(Role)
 
 
-def _text(field: bytearray) -> str:
+def _text(field: bytes) -> str:
     try:
         return field.decode(errors="surrogatepass")
     except UnicodeDecodeError:  # a name in C need not be UTF-8
         return field.decode(errors="replace")
 
 
-def _number(field: bytearray) -> int:
+def _number(field: bytes) -> int:
     try:
         return int(field, 16)
     except ValueError:
@@ -44,24 +44,21 @@ class Field(NamedTuple):
 class Class:
     def __init__(self, records: "Records", offset: int) -> None:
         # The records hold this class, so a plain reference back would leave a cycle.
-        self._records, self._offset = weakref.proxy(records), offset
-        address, handle, role, flags, header, name, module, *_ = records.fields(offset, 8)
+        self._records, self._raw = weakref.proxy(records), records.fields(offset, 8)
+        address, handle, role, flags, header, name, module = self._raw[:7]
         self.address = _number(address)
         self.role = _ROLES[_number(role)]
         self.flags = _number(flags)
         self.header = _number(header)  # the bytes in front of an instance
-        self.name = shown_class(_text(name))
-        self.whole_module = _text(module)  # it may be a path, so it is never shown
-        self.module = shown_module(self.whole_module)
-        self.dotted = dotted(self.module, self.name)
+        # The whole name of its module may be a path, so it is never shown.
+        self.name, self.whole_module, self.module, self.dotted = _class_names(name, module)
         #: The class itself, in the process that it lives in. Only a `Program` looks into it.
         self.handle: weakref.ref[type] | None = records.handle(handle)
 
     @cached_property
     def ancestors(self) -> tuple["Class", ...]:
         """Its bases, in the order in which methods are looked up."""
-        offsets = self._records.fields(self._offset, 8)[7].split()
-        return tuple(self._records.cls(_number(offset)) for offset in offsets)
+        return tuple([self._records.cls(_number(offset)) for offset in self._raw[7].split()])
 
     @property
     def mro(self) -> tuple["Class", ...]:
@@ -70,12 +67,23 @@ class Class:
     @cached_property
     def bases(self) -> tuple[str, ...]:
         """The dotted names of the class and of all its bases."""
-        return tuple(each.dotted for each in self.mro)
+        return tuple([each.dotted for each in self.mro])
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        fields = self._records.fields(self._offset, 8)[8:]
-        return tuple(Field(_text(field[1:]), field.startswith(b"a")) for field in fields)
+        return _fields(*self._raw[8:])
+
+
+# Each small Reading of garbage has much the same classes as the one before.
+@lru_cache(maxsize=256)
+def _class_names(qualname: bytes, whole_module: bytes) -> tuple[str, str, str, str]:
+    name, module = shown_class(_text(qualname)), shown_module(_text(whole_module))
+    return name, _text(whole_module), module, dotted(module, name)
+
+
+@lru_cache(maxsize=256)
+def _fields(*raw: bytes) -> tuple[Field, ...]:
+    return tuple([Field(_text(field[1:]), field.startswith(b"a")) for field in raw])
 
 
 class Code(NamedTuple):
@@ -117,13 +125,13 @@ class Records:
         self._code: dict[int, Code] = {}
         self._namespaces = {NO_RECORD: NO_NAMESPACE}
 
-    def fields(self, offset: int, least: int) -> list[bytearray]:
-        fields = self._data[offset : self._data.find(0xFE, offset)].split(b"\xff")[:-1]
+    def fields(self, offset: int, least: int) -> list[bytes]:
+        fields = bytes(self._data[offset : self._data.find(0xFE, offset)]).split(b"\xff")[:-1]
         if offset < 0 or len(fields) < least:
             raise DamagedReading("a record is missing")
         return fields
 
-    def handle(self, number: bytearray) -> Any:
+    def handle(self, number: bytes) -> Any:
         return self._handles[_number(number)] if self._handles else None
 
     def cls(self, offset: int) -> Class:

@@ -42,6 +42,8 @@ _FUTURE_FIELDS = {
 }
 _MANY = frozenset({Label.KEY, Label.VALUE, Label.ITEM, Label.SUPPLIED})  # a container has millions
 
+_CLASS = int(Label.CLASS)
+_IMMUTABLE, _LISTED_BACKWARDS = (Role.TUPLE, Role.FROZENSET), (Role.LIST, Role.TUPLE)
 _MAX_GUESSES = 3
 
 _interned = functools.lru_cache(maxsize=4096)(Reference)
@@ -52,6 +54,7 @@ def reference(kind: ReferenceKind, name: str, key: str = "") -> Reference:
     return _interned(kind, name, key or name)
 
 
+@functools.lru_cache(maxsize=4096)
 def item(subscript: object, kind: ReferenceKind = ReferenceKind.ITEM) -> Reference:
     return reference(kind, f"[{subscript}]", "[*]")
 
@@ -72,6 +75,7 @@ class _Plan:
         self.cls, self._program = cls, program
         self.node = instance_node(cls)
         self.modules = tuple(dict.fromkeys(each.module for each in cls.mro[:-1]))
+        self.is_bare_container = cls.dotted in ("list", "tuple", "dict", "set", "frozenset")
         self.attributes: dict[str, Reference] = {}
         fields = enumerate(cls.fields, Label.FIELD)
         self.attribute_labels = {label: field.name for label, field in fields if field.is_attribute}
@@ -99,6 +103,7 @@ class Namer:
         self.literals = Literals(rules.program, rules.origin)
         self._plans: dict[int, _Plan] = {}
         self._supplied_names: dict[int, list[str]] = {}
+        self._literal_keys: dict[int, Reference] = {}  # by the node of the key
 
     def plan(self, node: int) -> _Plan:
         plan = self._plans.get(kind := self.reading.kinds[node])
@@ -149,20 +154,58 @@ class Namer:
 
         The modules `near` are searched first for the text of a key.
         """
-        plain = self._plain_attributes(node, wanted, near)
+        plan = self.plan(node)
+        plain = (
+            self.contents(plan, self.reading.edges(node), wanted, near)
+            if plan.is_bare_container
+            else self._plain_attributes(plan, node, wanted, near)
+        )
         return _References(self, node, wanted, near).all() if plain is None else plain
 
+    def contents(
+        self, plan: _Plan, edges: range, wanted: Container[int], near: Sequence[str]
+    ) -> Named:
+        """Name the items or the entries of a container, which are all of `edges`."""
+        reading, role = self.reading, plan.cls.role
+        targets = reading.targets
+        found = compress(edges, map(wanted.__contains__, targets[edges.start : edges.stop]))
+        if role is Role.DICT:  # a key comes before its value
+            return [
+                (
+                    self._key(targets[edge - 1], plan, near)
+                    if (edge - edges.start) % 2
+                    else item("<key>"),
+                    targets[edge],
+                )
+                for edge in found
+            ]
+        kind = ReferenceKind.FIXED if role in _IMMUTABLE else ReferenceKind.ITEM
+        if role in _LISTED_BACKWARDS:
+            return [(item(edges.stop - 1 - edge, kind), targets[edge]) for edge in found][::-1]
+        is_indexed = role is Role.DEQUE
+        return [
+            (item(edge - edges.start if is_indexed else "<member>", kind), targets[edge])
+            for edge in found
+        ]
+
+    def _key(self, key: int, plan: _Plan, near: Sequence[str]) -> Reference:
+        if key in self._literal_keys:
+            return self._literal_keys[key]
+        if name := self.name_of(key, (*near, *plan.modules)):
+            return self._literal_keys.setdefault(key, item(repr(name)))
+        return item(f"<{self.reading.cls(key).name}>")
+
     def _plain_attributes(
-        self, node: int, wanted: Container[int], near: Sequence[str]
+        self, plan: _Plan, node: int, wanted: Container[int], near: Sequence[str]
     ) -> Named | None:
         """Name the references of an ordinary instance quickly. Return None for any other node."""
-        reading, plan, named = self.reading, self.plan(node), []
-        if plan.cls.role is not Role.OTHER:
+        reading, named = self.reading, []
+        if plan.cls.role:
             return None
         for edge in range(reading.starts[node], reading.starts[node + 1]):
             label, target = reading.labels[edge], reading.targets[edge]
             if (name := plan.attribute_labels.get(label)) is None:
-                if label != Label.CLASS or target in wanted:
+                if label != _CLASS or target in wanted:
                     return None
             elif target in wanted:
                 named.append(
@@ -204,20 +247,21 @@ class _References:
         self._folded: set[int] = set()  # plumbing, which needs no name
         # By label: its edges. Of a container's own, only the wanted ones are there.
         self._edges: dict[int, list[int]] = {}
-        reading, edges = self._reading, self._reading.edges(node)
-        labels = reading.labels[edges.start : edges.stop]
-        few = compress(edges, (label not in _MANY for label in labels))
-        for edge in (
-            edges if len(edges) <= WIDEST else sorted({*few, *reading.edges_to(node, wanted)})
-        ):
+        reading = self._reading
+        edges: Sequence[int] = reading.edges(node)
+        if len(edges) > WIDEST:
+            labels = reading.labels[edges[0] : edges[-1] + 1]
+            few = compress(edges, (label not in _MANY for label in labels))
+            edges = sorted({*few, *reading.edges_to(node, wanted)})
+        for edge in edges:
             self._edges.setdefault(reading.labels[edge], []).append(edge)
 
     def all(self) -> Named:
         role, bases = self._plan.cls.role, self._plan.cls.bases
         self._add_fields(attributes=False)
-        self._add_items()
-        self._add_entries()
-        if role is Role.CLASS:
+        if Role.DICT <= role <= Role.FROZENSET:
+            self._add_contents()
+        elif role is Role.CLASS:
             self._add_class()
         elif role in (Role.FRAME, Role.GENERATOR):
             self._add_variables()
@@ -243,9 +287,10 @@ class _References:
 
     def _add_fields(self, attributes: bool) -> None:
         fields = self._plan.cls.fields
-        for label in sorted(n for n in self._edges if 0 <= n - Label.FIELD < len(fields)):
-            name, is_attribute = fields[label - Label.FIELD]
-            for target in self._targets(label) if is_attribute == attributes else ():
+        for label, (name, is_attribute) in enumerate(fields, Label.FIELD):
+            for target in (
+                self._targets(label) if is_attribute == attributes and label in self._edges else ()
+            ):
                 if is_attribute and target in self._wanted:
                     self._add(self._namer.attribute(self._plan, name, self._near), target)
                 elif name == "__traceback__":
@@ -258,32 +303,15 @@ class _References:
                     kind = ReferenceKind.SPECIAL if name in _WRITABLE else ReferenceKind.FIXED
                     self._add(reference(kind, f".{printable(name)}"), target)
 
-    def _add_items(self) -> None:
-        reading, role, edges = self._reading, self._plan.cls.role, self._edges.get(Label.ITEM, [])
-        kind = ReferenceKind.FIXED if role in (Role.TUPLE, Role.FROZENSET) else ReferenceKind.ITEM
-        whole = reading.edges(self._node)
-        first = next((edge for edge in whole if reading.labels[edge] == Label.ITEM), 0)
-        last = next((edge for edge in whole[::-1] if reading.labels[edge] == Label.ITEM), 0)
-        for edge in edges[::-1] if role in (Role.LIST, Role.TUPLE) else edges:
-            if reading.targets[edge] in self._wanted:
-                index = edge - first if role is Role.DEQUE else last - edge
-                self._add(
-                    item("<member>" if role >= Role.SET else index, kind), reading.targets[edge]
-                )
-
-    def _add_entries(self) -> None:
-        reading = self._reading
-        for edge in sorted(self._edges.get(Label.KEY, []) + self._edges.get(Label.VALUE, [])):
-            if reading.targets[edge] not in self._wanted:
-                continue
-            if reading.labels[edge] == Label.KEY:
-                self._add(item("<key>"), reading.targets[edge])
-                continue
-            key = reading.targets[edge - 1]
-            name = self._namer.name_of(key, (*self._near, *self._plan.modules))
-            self._add(
-                item(repr(name) if name else f"<{reading.cls(key).name}>"), reading.targets[edge]
-            )
+    def _add_contents(self) -> None:
+        """An instance of a subclass lists its attributes too, before or after them."""
+        labels, whole = self._reading.labels, self._reading.edges(self._node)
+        inside = (Label.KEY, Label.VALUE, Label.ITEM)
+        first = next((edge for edge in whole if labels[edge] in inside), whole.stop)
+        last = next((edge for edge in reversed(whole) if labels[edge] in inside), 0)
+        self._named += self._namer.contents(
+            self._plan, range(first, max(last + 1, first)), self._wanted, self._near
+        )
 
     def _wanted_entries(self, table: int) -> Iterator[tuple[int, int]]:
         reading = self._reading
@@ -294,9 +322,8 @@ class _References:
     def _add_dict(self) -> None:
         reading = self._reading
         for table in self._targets(Label.DICT):
-            if not reading.is_exactly(
-                table, "dict"
-            ):  # an object in its own right, perhaps this one
+            if not reading.is_exactly(table, "dict"):
+                # It is an object in its own right, perhaps this very one.
                 self._add(reference(ReferenceKind.ATTRIBUTE, ".__dict__"), table)
                 continue
             self._folded.add(table)

@@ -265,12 +265,12 @@ static int is_table_of_interned_strings(PyObject *dict)
 }
 
 /* The traversal of a dictionary leaves out keys that are all text, and values that its instance
- * has inline. A subclass's traversal counts for itself. */
+ * has inline. A subclass's traversal counts for itself. Shared keys belong to the class. */
 static void write_entries(Writer *writer, Class *cls, PyObject *object)
 {
     PyDictObject *dict = (PyDictObject *)object;
     int is_exact = PyDict_CheckExact(object);
-    int counts_keys = is_exact && dict->ma_keys->dk_kind == DICT_KEYS_GENERAL;
+    int counts_keys = !dict->ma_values && (is_exact || dict->ma_keys->dk_kind != DICT_KEYS_GENERAL);
     int counts_values =
         is_exact && (!dict->ma_values || traverse_as(&cls->facts, object, stop_at_first, NULL));
     PyObject *key, *value;

@@ -69,7 +69,7 @@ def references(obj: Any, facts: ClassFacts) -> Labelled:
 
 def _entries(obj: dict[Any, Any], listed: list[object]) -> Labelled:
     pairs, is_exact = list(dict.items(obj)), type(obj) is dict
-    key = Label.KEY | (0 if is_exact and len(listed) > len(pairs) else NOT_COUNTED)
+    key = Label.KEY | (0 if is_exact or all(type(key) is str for key, _ in pairs) else NOT_COUNTED)
     value = Label.VALUE | (0 if is_exact and listed else NOT_COUNTED)
     return [each for pair in pairs for each in zip(pair, (key, value), strict=True)]
 
