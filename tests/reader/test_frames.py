@@ -246,7 +246,7 @@ def test_frozen_objects():
         states = [reading.states[node] for node in nodes]
         assert min(nodes) >= 0 and states[1:] == [{State.TRACKED}, {State.UNTRACKED}]
         if {FREE_THREADED}:
-            assert reading.notes.unread_frozen
+            assert reading.notes.frozen
         else:
             assert states[0] == {State.FROZEN}
             assert bytes(reading.states).count({State.FROZEN}) >= gc.get_freeze_count() > 1000
