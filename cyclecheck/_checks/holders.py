@@ -6,13 +6,13 @@ from cyclecheck._leaks.holders import HolderSearch
 from cyclecheck._leaks.results import leak_result
 from cyclecheck._model.findings import Result, doubt_notes, merge_results
 from cyclecheck._model.rules import Rules
-from cyclecheck._probe.reading import read_heap
+from cyclecheck._probe.reading import Request, read_heap
 
 
 def search_for(suspects: list[object], rules: Rules) -> tuple[HolderSearch, list[str]]:
     """Also return the Reading's doubts. The list is emptied, and must be a variable of ours."""
     try:
-        reading = read_heap(suspects=suspects)
+        reading = read_heap(Request(suspects=suspects))
     finally:
         suspects.clear()
     return HolderSearch(Heap(reading), rules), reading.notes.doubts

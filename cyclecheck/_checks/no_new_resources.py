@@ -20,7 +20,7 @@ from cyclecheck._probe.collecting import collect_fully
 from cyclecheck._probe.collector.observer import Observer
 from cyclecheck._probe.collector.resources import KINDS, NewResources, may_end
 from cyclecheck._probe.frames import running_loop
-from cyclecheck._probe.reading import read_heap, unread
+from cyclecheck._probe.reading import Request, read_heap, unread
 from cyclecheck._probe.resources import descriptors, starts, workers
 from cyclecheck._probe.resources.listing import Live, ResourceListing
 from cyclecheck._resources.holders import with_holders, without_holder
@@ -89,7 +89,9 @@ def _explain(live: Live, run: Run, common: Common) -> Result:
     rules = common.rules(run.origin)
     listing = ResourceListing(live)
     try:
-        heap = Heap(read_heap(run.caller_state(), resources=listing, describe_arrays=False))
+        heap = Heap(
+            read_heap(Request(run.caller_state(), resources=listing, describe_arrays=False))
+        )
         found = with_holders(Routes(heap, rules), heap.reading.notes.resources)
     except MemoryError as error:
         run.doubts.append(unread(error))

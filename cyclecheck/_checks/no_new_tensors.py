@@ -22,7 +22,7 @@ from cyclecheck._probe.collector.block import Block
 from cyclecheck._probe.collector.observer import Observer
 from cyclecheck._probe.collector.tensors import Handle, NewTensors, Seen, alive
 from cyclecheck._probe.ownership import with_payload
-from cyclecheck._probe.reading import read_heap, unread
+from cyclecheck._probe.reading import Request, read_heap, unread
 from cyclecheck._probe.tracing import tracing
 
 NAME = "assert_no_new_tensors"
@@ -171,7 +171,7 @@ def _explain(
     count = len(suspects)
     suspects += [tensor for tensor in alive(earlier.tensors) if id(tensor) not in fresh]
     try:
-        heap = Heap(read_heap(caller_state, suspects))
+        heap = Heap(read_heap(Request(caller_state, suspects)))
         suspects.clear()
         holders = HolderSearch(heap, rules, count, run.young, for_tensors=True).holders()
     except MemoryError as error:

@@ -9,12 +9,11 @@ from cyclecheck._leaks.rule import GrowthRule
 from cyclecheck._leaks.series import Series
 from cyclecheck._model.devices import DeviceHistory
 from cyclecheck._model.rules import Rules
-from cyclecheck._probe.allocators.blocks import clear_type_cache
 from cyclecheck._probe.allocators.devices import allocated
 from cyclecheck._probe.allocators.gauge import Gauge
 from cyclecheck._probe.collecting import collect, collect_fully
 from cyclecheck._probe.interpreter import FREE_THREADED, OLDEST
-from cyclecheck._probe.reading import read_heap, unread
+from cyclecheck._probe.reading import Request, read_heap, unread
 from cyclecheck._probe.resources.listing import AllResources
 from cyclecheck._probe.roots import CallerState
 
@@ -99,5 +98,5 @@ class Readings:
 
 
 def _read(caller: CallerState, name: bool) -> Heap:
-    clear_type_cache()
-    return Heap(read_heap(caller, resources=AllResources(), describe_arrays=name))
+    request = Request(caller, resources=AllResources(), describe_arrays=name, exact_counts=True)
+    return Heap(read_heap(request))

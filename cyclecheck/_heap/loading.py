@@ -24,7 +24,6 @@ from cyclecheck._heap.notes import Notes
 from cyclecheck._heap.reading import Kind, Reading
 from cyclecheck._heap.records import Records
 
-
 _WIDTHS = [array(code).itemsize for code in CODES]  # the bytes of an entry in each column
 _WIDTHS[Column.KIND_ROWS], _WIDTHS[Column.STACKS] = 32, 16
 

@@ -136,7 +136,7 @@ class Earlier(NamedTuple):
     def size(self) -> int:
         """The bytes that it takes."""
         columns: list[Any] = [*self[:-1], *self.totals.values()]
-        return sum(memoryview(each).nbytes for each in columns if not isinstance(each, dict))
+        return sum(memoryview(each).nbytes for each in columns)
 
 
 def _stamps(reading: Reading, places: Places) -> Ints:

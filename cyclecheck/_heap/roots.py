@@ -76,7 +76,7 @@ class Heap:
                     self._drop_replaced(each, node)
 
     def _drop_replaced(self, listed: ListedRoot, copy: int) -> None:
-        """Some variables of a script or a frame are of a later phase, and only their copy counts."""
+        """Some variables of a script or a frame are of a later phase: only their copy counts."""
         reading = self.reading
         targets: Any = reading.targets
         keys = {key for key, _ in reading.entries(copy)}
@@ -96,9 +96,8 @@ class Heap:
     def _add_frames(self) -> None:
         reading, here = self.reading, self.reading.notes.thread
         # An outer function owns what it passes to an inner one, so it goes first.
-        frames = sorted(
-            list(reading.running_frames.items())[::-1], key=lambda pair: pair[1] != here
-        )
+        frames = list(reading.running_frames.items())[::-1]
+        frames.sort(key=lambda pair: pair[1] != here)
         for node, thread in frames:
             kind = reading.kind(node)
             noisy = package(kind.namespace.module) in NOISY

@@ -18,8 +18,8 @@ def _announce_twin(error: ImportError) -> None:
     )
     if sys.stderr is not None:
         print(
-            f"cyclecheck: the probe in C is not in use ({cause}). Its twin in Python is slower, and "
-            "not safe beside threads. Install a wheel, or reinstall with a C compiler.",
+            f"cyclecheck: the probe in C is not in use ({cause}). Its twin in Python is slower, "
+            "and not safe beside threads. Install a wheel, or reinstall with a C compiler.",
             file=sys.stderr,
         )
 

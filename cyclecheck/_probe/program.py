@@ -153,7 +153,7 @@ def _code_in(name: str) -> list[CodeType]:
 
 
 def _is_cythons(members: dict[str, Any]) -> bool:
-    """Cython gives each class a method for pickling, and moves it to `__reduce__` if that is free."""
+    """Cython gives each class a method for pickling, and mostly moves it to `__reduce__`."""
     method: Any = members.get("__reduce__")
     is_in_c = class_name(type(method)) in ("method_descriptor", "cython_function_or_method")
     has_moved = is_in_c and method.__name__ == "__reduce_cython__"

@@ -11,15 +11,18 @@ import collections
 import gc
 import io
 import itertools
+import os
 import sys
 import types
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from cyclecheck._heap import format as layout
 from cyclecheck._heap.loading import from_columns
 from cyclecheck._heap.notes import Notes
 from cyclecheck._heap.reading import Reading
+from cyclecheck._probe.allocators.blocks import clear_type_cache
 from cyclecheck._probe.interpreter import has_other_threads
 from cyclecheck._probe.introspect import instance_dict, namespace
 from cyclecheck._probe.lazy import finish_our_imports
@@ -54,7 +57,8 @@ class HeapTooLarge(MemoryError):
 def unread(error: MemoryError) -> str:
     """Say, to complete a doubt, why a heap was not read."""
     if isinstance(error, HeapTooLarge):
-        return f"the heap has more than {layout.MOST_OBJECTS:,} objects, or four times as many references"
+        most = f"{layout.MOST_OBJECTS:,} objects, or four times as many references"
+        return f"the heap has more than {most}"
     return "there was not enough memory to read the heap"
 
 
@@ -75,23 +79,38 @@ def _writer(special: tuple[type | str, ...], descriptor: int = -1) -> "primitive
     return primitives.Writer(special, trusted, getters, layout.MOST_OBJECTS, descriptor)
 
 
-def _write(
-    descriptor: int,
-    caller: CallerState,
-    suspects: Sequence[object],
-    resources: ResourceListing | None,
-    describe_arrays: bool,
-) -> tuple[list[bytearray], Notes, list[Any]]:
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What a Reading of the whole heap is to note beside the objects.
+
+    Attributes:
+        suspects: Objects whose addresses are wanted. The list must be a variable of ours.
+        resources: The threads and the like to describe.
+        describe_arrays: Note the shape of each array, also where its size does not depend on that.
+        exact_counts: Empty the interpreter's caches first, whose references nothing explains.
+    """
+
+    caller: CallerState = field(default_factory=CallerState)
+    suspects: Sequence[object] = ()
+    resources: ResourceListing | None = None
+    describe_arrays: bool = True
+    exact_counts: bool = False
+
+
+def probe_heap(request: Request, descriptor: int = -1) -> tuple[list[bytearray], Notes, list[Any]]:
+    """Return the arguments of `from_columns`, which no longer needs the heap to stand still."""
     finish_our_imports()
-    notes = Notes(suspects=list(map(id, suspects)), exit_callbacks=atexit._ncallbacks())
-    notes.frozen = gc.get_freeze_count()
+    notes = Notes(suspects=list(map(id, request.suspects)), frozen=gc.get_freeze_count())
+    notes.exit_callbacks = atexit._ncallbacks()
     if not IS_NATIVE and has_other_threads():
         notes.doubts.append(TWIN_BESIDE_THREADS)
-    supplement = Supplement(notes, describe_arrays)
+    supplement, resources = Supplement(notes, request.describe_arrays), request.resources
     writer = _writer(
         (*supplement.special(), *(resources.classes() if resources else ())), descriptor
     )
-    roots = Roots(caller, notes)
+    roots = Roots(request.caller, notes)
+    if request.exact_counts:
+        clear_type_cache()
     try:
         special = writer.heap()
         del roots
@@ -105,35 +124,15 @@ def _write(
     return columns, notes, handles
 
 
-def probe_heap(
-    caller: CallerState | None = None,
-    suspects: Sequence[object] = (),
-    resources: ResourceListing | None = None,
-    describe_arrays: bool = True,
-) -> tuple[list[bytearray], Notes, list[Any]]:
-    """Return the arguments of `from_columns`, which no longer needs the heap to stand still."""
-    return _write(-1, caller or CallerState(), suspects, resources, describe_arrays)
+def read_heap(request: Request | None = None) -> Reading:
+    """Return a Reading of the whole heap. Raise MemoryError if that cannot be had."""
+    return from_columns(*probe_heap(request or Request()))
 
 
-def read_heap(
-    caller: CallerState | None = None,
-    suspects: Sequence[object] = (),
-    resources: ResourceListing | None = None,
-    describe_arrays: bool = True,
-) -> Reading:
-    """Return a Reading of the whole heap. Raise MemoryError if that cannot be had.
-
-    Args:
-        suspects: Objects to note the addresses of. The list must be a variable of ours.
-        resources: The threads and the like to describe.
-        describe_arrays: Note the shape of each array too, where its size does not depend on that.
-    """
-    return from_columns(*probe_heap(caller, suspects, resources, describe_arrays))
-
-
-def write_heap(descriptor: int, resources: ResourceListing | None = None) -> None:
+def write_heap(descriptor: int, request: Request | None = None) -> None:
     """Write a Reading of the whole heap to an open file, for `_heap.loading.load`."""
-    _write(descriptor, CallerState(), (), resources, True)
+    os.fstat(descriptor)  # a negative one would mean buffers
+    probe_heap(request or Request(), descriptor)
 
 
 def read_objects(

@@ -34,7 +34,7 @@ _Reader = Callable[[Any, int], None]
 
 
 class Storage:
-    """Its nodes stand for the memory behind tensors, so that views share it. It has no instances."""
+    """Its nodes stand for the memory behind tensors, so that views share it."""
 
 
 class Supplement:

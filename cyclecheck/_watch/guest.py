@@ -17,7 +17,7 @@ from cyclecheck._leaks.largest_result import holders_result
 from cyclecheck._model import codec
 from cyclecheck._model.findings import Result
 from cyclecheck._model.shapes import Origin
-from cyclecheck._probe.reading import probe_heap
+from cyclecheck._probe.reading import Request, probe_heap
 from cyclecheck._render.formats import with_versions
 from cyclecheck._watch import threads
 from cyclecheck._watch.record import Verdict
@@ -34,7 +34,7 @@ def serve(folder: str, request: dict[str, Any], leave: Callable[[], None]) -> No
     answers = _Answers(Path(folder))
     if seconds is None:
         with threads.undisturbed():
-            written = probe_heap()
+            written = probe_heap(Request())
         largest = find_largest(Heap(from_columns(*written)), rules, tensors=False)
         answers.write(holders_result(largest, rules))
         leave()

@@ -25,7 +25,7 @@ from cyclecheck._probe.allocators import devices, native
 from cyclecheck._probe.allocators.blocks import LARGEST_BLOCK
 from cyclecheck._probe.allocators.process import resident
 from cyclecheck._probe.interpreter import FREE_THREADED
-from cyclecheck._probe.reading import probe_heap
+from cyclecheck._probe.reading import Request, probe_heap
 from cyclecheck._probe.resources.listing import AllResources
 from cyclecheck._watch import threads
 
@@ -99,7 +99,7 @@ class Record:
         """Return the bytes of the garbage, and those of the objects on the C heap, ours too."""
         resources = AllResources(with_descriptors=True)
         with threads.undisturbed():
-            written = probe_heap(resources=resources)
+            written = probe_heap(Request(resources=resources))
         heap = Heap(reading := from_columns(*written))
         self._series.add(heap, time=moment)
         self._devices.add(devices.allocated(), reading.notes.on_devices)
@@ -209,7 +209,7 @@ class Record:
         ]
 
     def _native(self) -> list[Finding]:
-        """Return a finding if the C heap keeps rising after start-up, and by more than objects do."""
+        """Return a finding if the C heap rises after start-up, by more than objects do."""
         points, last_import = self._points, self._last_import()
         times, values = self._times[last_import:], [p.native for p in points[last_import:]]
         least = max(_NATIVE_NOISE, self._enough)

@@ -74,7 +74,8 @@ def undisturbed() -> Iterator[None]:
     """Keep the GIL for some seconds, though other threads ask for it.
 
     The probe holds files and tensors while it writes their notes. One that the program dropped
-    meanwhile would be freed late and on our thread, so that `open(path, "w").write(text)` would leave the file empty for a moment.
+    meanwhile would be freed late and on our thread, so that `open(path, "w").write(text)` would
+    leave the file empty for a moment.
     """
     before = sys.getswitchinterval()
     sys.setswitchinterval(max(_LONGEST_HOLD, before))

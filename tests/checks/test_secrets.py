@@ -15,7 +15,7 @@ HOLDERS = {
     "slot": "KEPT = type('Made', (), {'__slots__': [NAME]})(); setattr(KEPT, NAME, payload)",
     "global": "globals()[NAME] = payload",
     "thread-local": "import threading; KEPT = threading.local(); setattr(KEPT, NAME, payload)",
-    "context variable": "import contextvars; KEPT = contextvars.ContextVar(NAME); KEPT.set(payload)",
+    "context variable": "from contextvars import *; KEPT = ContextVar(NAME); KEPT.set(payload)",
     "logger": "import logging; logging.getLogger(NAME).kept = payload",
     "thread": """
         import threading
