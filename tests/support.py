@@ -100,10 +100,10 @@ def run_code(code, **options):
     return done.stdout
 
 
-#: For a child that is to run on the reader's twin.
+#: For a child that is to run on the probe's twin.
 ON_THE_TWIN = {"_CYCLECHECK_TWIN": "1"}
 
-needs_c_reader = pytest.mark.skipif(not IS_NATIVE, reason="needs the C reader")
+needs_c_probe = pytest.mark.skipif(not IS_NATIVE, reason="needs the probe in C")
 
 #: How often a watched program's repaired twin has to be clean.
 REPEATS = int(os.environ.get("CYCLECHECK_REPEATS", "1"))

@@ -147,6 +147,8 @@ def _stamps(reading: Reading, places: Places) -> Ints:
     """
     stamps: Any = reading.stamps
     for node in places.unplaced():
+        if stamps[node] == _NOT_THE_PROGRAMS:  # they are marked already
+            break
         stamps[node] = _NOT_THE_PROGRAMS
     return cast("Ints", stamps)
 

@@ -74,8 +74,8 @@ class Class:
         return _fields(*self._raw[8:])
 
 
-# Each small Reading of garbage has much the same classes as the one before.
-@lru_cache(maxsize=256)
+# Each Reading has much the same classes as the one before.
+@lru_cache(maxsize=2048)
 def _class_names(qualname: bytes, whole_module: bytes) -> tuple[str, str, str, str]:
     name, module = shown_class(_text(qualname)), shown_module(_text(whole_module))
     return name, _text(whole_module), module, dotted(module, name)

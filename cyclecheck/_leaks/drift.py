@@ -11,6 +11,8 @@ from cyclecheck._model.survivors import Drift, Gain
 
 _MIN_RISES = 3  # before like steps mean anything
 _MAX_NAMED, _MAX_SHOWN = 30, 3
+# A bounded lru_cache lists this class for each entry, and the entry itself does so again.
+_MISCOUNTED = "functools._lru_list_elem"
 
 
 @dataclass(slots=True)
@@ -42,6 +44,8 @@ class Drifts:
         nodes = {reading.addresses[node]: node for node in drifts}
         for address in nodes.keys() - tracks.keys() if may_start else ():
             cls = reading.cls(nodes[address])
+            if cls.role is Role.CLASS and reading.as_class(nodes[address]).dotted == _MISCOUNTED:
+                continue
             is_common = cls.role is Role.CLASS or cls.module in ("builtins", "numpy.dtypes")
             tracks[address] = _Track(is_common, [0] * self._intervals)
         self._intervals += 1

@@ -23,6 +23,7 @@ from cyclecheck._source.routes import ROUNDS, Routes
 
 # A holder has to share this part of its bytes, and that has to be this part of all bytes.
 _MOSTLY_SHARED, _WORTH_A_SEARCH = 0.25, 0.02
+_MIN_SHARED_BYTES = 500_000
 _MAX_REFERRERS = 50  # of one object, to look at
 
 _References = set[tuple[int, int]]
@@ -39,7 +40,7 @@ def further_holders(
 ) -> list[LargeHolder]:
     """`holders`, given by their places, lose the bytes that the further ones get."""
     heap, reading = routes.heap, routes.reading
-    least = _WORTH_A_SEARCH * places.total(heap.whole_tree)
+    least = max(_WORTH_A_SEARCH * places.total(heap.whole_tree), _MIN_SHARED_BYTES)
     cuts = {
         p: _to_take_away(routes, places.firsts[p], h, least)
         for p, h in holders.items()

@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from cyclecheck import Report
-from tests.support import cuts, needs_c_reader, python
+from tests.support import cuts, needs_c_probe, python
 
 CYCLE = "def leave():\n    items = []\n    items.append(items)\nleave()\n"
 FORK = "import multiprocessing, itertools, time\ncontext = multiprocessing.get_context('fork')\n"
@@ -66,7 +66,7 @@ PROGRAMS = {
 }
 
 
-@needs_c_reader
+@needs_c_probe
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_same_output_and_then_a_report(name):
     if name == "gevent":

@@ -4,9 +4,9 @@ import pytest
 
 from cyclecheck import Report
 from tests.cli.watching import watch
-from tests.support import FREE_THREADED, UNTRACED, cuts, needs_c_reader
+from tests.support import FREE_THREADED, UNTRACED, cuts, needs_c_probe
 
-pytestmark = needs_c_reader
+pytestmark = needs_c_probe
 
 
 @pytest.mark.skipif(FREE_THREADED, reason="there is no GIL to keep the program waiting")

@@ -12,7 +12,7 @@ import types
 import pytest
 
 from cyclecheck import find_cycles
-from tests.support import Node, cuts, make_cycle, needs_c_reader, run_code
+from tests.support import Node, cuts, make_cycle, needs_c_probe, run_code
 
 pytestmark = pytest.mark.usefixtures("small_heap")
 
@@ -98,7 +98,7 @@ def test_a_dotted_name(module, scope):
     assert (cuts(report), report.set_aside) == ([], {"a first import": 2})
 
 
-@needs_c_reader
+@needs_c_probe
 def test_an_import_in_another_thread(module, scope):
     thread = threading.Thread(target=module(MESSY))
     report = find_cycles(lambda: (thread.start(), thread.join(), make_cycle()), scope=scope)
@@ -118,13 +118,13 @@ def beside_an_import(module, work, scope):
         thread.join()
 
 
-@needs_c_reader
+@needs_c_probe
 def test_another_threads_cycle_is_not_the_imports(module, scope):
     report = beside_an_import(module, make_cycle, scope)
     assert (cuts(report), report.set_aside) == (["Node.me"], {"a first import": 2})
 
 
-@needs_c_reader
+@needs_c_probe
 def test_a_slow_clock_does_not_hide_another_threads_work(module, scope, monkeypatch):
     def slow_once(real=time.process_time):
         time.process_time = real
@@ -135,7 +135,7 @@ def test_a_slow_clock_does_not_hide_another_threads_work(module, scope, monkeypa
     assert cuts(beside_an_import(module, make_cycle, scope)) == ["Node.me"]
 
 
-@needs_c_reader
+@needs_c_probe
 @pytest.mark.skipif(sys.version_info >= (3, 15), reason="json.dump no longer leaves a cycle")
 def test_a_cycle_that_either_may_have_made_is_no_quiet_pass(module, scope):
     with pytest.warns(RuntimeWarning, match="another thread ran during a first import"):
@@ -165,7 +165,7 @@ fresh.report = cyclecheck.find_cycles(make)
     assert cuts(sys.modules["fresh"].report) == ["Item.me"]
 
 
-@needs_c_reader
+@needs_c_probe
 def test_a_slow_clock_is_not_taken_for_an_idle_threads_work(tmp_path):
     (tmp_path / "fresh.py").write_text("import __main__; __main__.make()")
     code = """

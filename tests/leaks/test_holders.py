@@ -87,12 +87,12 @@ def test_a_key_is_shown_only_if_the_code_has_it():
 
 def test_the_largest_holders_of_the_same_rows_divide_them():
     s = Sketch()
-    rows = [s.object("Row", 3000) for _ in range(100)]
+    rows = [s.object("Row", 30_000) for _ in range(100)]
     index = s.object("Index", rows=s.list(*rows))
     s.module("shop", ROWS=s.list(*rows), INDEX=index, AGAIN=s.object("Cache", rows=s.list(*rows)))
     found = sizes(largest(s))
     assert found.keys() == {"shop.ROWS", "Index.rows", "Cache.rows"}
-    assert all(100_000 <= size <= 101_000 for size in found.values())
+    assert all(1_000_000 <= size <= 1_001_000 for size in found.values())
 
 
 def test_a_long_chain_is_one_large_holder():
@@ -113,10 +113,10 @@ def test_one_large_object_in_two_containers():
 
 def test_a_module_that_imports_a_large_holder_is_no_further_one():
     s = Sketch()
-    rows = s.list(*(s.object("Row", 3000) for _ in range(100)))
+    rows = s.list(*(s.object("Row", 30_000) for _ in range(100)))
     s.module("shop", ROWS=rows)
     s.module("views", ROWS=rows)
-    assert sizes(largest(s)) == {"shop.ROWS": 300_800}
+    assert sizes(largest(s)) == {"shop.ROWS": 3_000_800}
 
 
 def test_a_tree_of_dictionaries_is_held_at_its_top():

@@ -8,9 +8,9 @@ import re
 import pytest
 
 from tests.proofs import stress
-from tests.support import ROOT, UNTRACED, needs_c_reader, python
+from tests.support import ROOT, UNTRACED, needs_c_probe, python
 
-pytestmark = needs_c_reader
+pytestmark = needs_c_probe
 
 
 def outcome(seed, scope):

@@ -2,7 +2,7 @@
  *
  * `frame.f_locals` rewrites the dictionary that locals() gave the program, up to 3.12.
  * sys._current_frames() gives each thread a frame object, and crashes beside a subinterpreter on
- * 3.12.1 and 3.13.0. Guarded by tests/reader/test_frames.py.
+ * 3.12.1 and 3.13.0. Guarded by tests/probe/test_frames.py.
  */
 #include "probe.h"
 

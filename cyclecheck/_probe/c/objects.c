@@ -1,4 +1,4 @@
-/* Read one object without changing it. tests/reader/test_objects.py guards this on each
+/* Read one object without changing it. tests/probe/test_objects.py guards this on each
  * interpreter. */
 #include "probe.h"
 

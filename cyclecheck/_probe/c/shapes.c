@@ -4,7 +4,7 @@
  * not enough: `job.a = job` and `job.b = job` would merge, and ignoring one would hide the other.
  * So the hash takes in every name and place through which one member refers to another. Where it
  * tells apart cycles that are alike after all, that costs time and nothing else. The twin names
- * every cycle, and tests/reader/test_collector.py demands the same report from both.
+ * every cycle, and tests/probe/test_collector.py demands the same report from both.
  */
 #include "garbage.h"
 

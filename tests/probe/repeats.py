@@ -1,4 +1,4 @@
-"""Print the report on many cycles that differ only a little: python -m tests.reader.repeats"""
+"""Print the report on many cycles that differ only a little: python -m tests.probe.repeats"""
 
 import functools
 import gc

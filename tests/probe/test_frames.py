@@ -12,9 +12,9 @@ from cyclecheck._heap.format import Label, State
 from cyclecheck._probe import twin
 from cyclecheck._probe.primitives import primitives
 from cyclecheck._probe.reading import read_heap
-from tests.support import FREE_THREADED, UNTRACED, Node, needs_c_reader, process_state, run_code
+from tests.support import FREE_THREADED, UNTRACED, Node, needs_c_probe, process_state, run_code
 
-pytestmark = needs_c_reader
+pytestmark = needs_c_probe
 
 both = pytest.mark.parametrize("implementation", [primitives, twin], ids=["probe", "twin"])
 

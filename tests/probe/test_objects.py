@@ -7,9 +7,9 @@ import pytest
 
 from cyclecheck._probe import twin
 from cyclecheck._probe.primitives import primitives
-from tests.support import needs_c_reader
+from tests.support import needs_c_probe
 
-pytestmark = needs_c_reader
+pytestmark = needs_c_probe
 
 
 def instance_of(base, *arguments, **namespace):

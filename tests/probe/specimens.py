@@ -1,4 +1,4 @@
-"""Print what a Reading says of varied objects: python -m tests.reader.specimens"""
+"""Print what a Reading says of varied objects: python -m tests.probe.specimens"""
 
 import collections
 import contextvars

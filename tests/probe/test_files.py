@@ -19,8 +19,8 @@ from cyclecheck._heap.roots import Heap
 from cyclecheck._probe import reading as probe
 from cyclecheck._probe import twin
 from cyclecheck._probe.primitives import primitives
-from tests.reader.specimens import specimens
-from tests.support import FREE_THREADED, UNTRACED, needs_c_reader, run_code
+from tests.probe.specimens import specimens
+from tests.support import FREE_THREADED, UNTRACED, needs_c_probe, run_code
 
 
 def write_specimens(implementation, descriptor, objects):
@@ -175,7 +175,7 @@ def test_a_heap_that_is_too_large_is_given_up_early(monkeypatch, tmp_path):
     assert (tmp_path / "reading").stat().st_size < 8 * layout.CHUNK
 
 
-@needs_c_reader
+@needs_c_probe
 @pytest.mark.skipif(
     sys.platform != "linux" or FREE_THREADED or "asan" in os.environ.get("LD_PRELOAD", ""),
     reason="needs a limit on the address space that holds",

@@ -11,9 +11,9 @@ import pytest
 from cyclecheck._probe import twin
 from cyclecheck._probe.collector.reach import OLD_NEIGHBOURS
 from cyclecheck._probe.primitives import primitives
-from tests.support import FREE_THREADED, UNTRACED, needs_c_reader, run_code
+from tests.support import FREE_THREADED, UNTRACED, needs_c_probe, run_code
 
-pytestmark = [needs_c_reader, pytest.mark.cyclecheck_skip]
+pytestmark = [needs_c_probe, pytest.mark.cyclecheck_skip]
 
 
 class Node:

@@ -14,8 +14,8 @@ from cyclecheck._probe import reading as probe
 from cyclecheck._probe import twin
 from cyclecheck._probe.primitives import primitives
 from cyclecheck._probe.supplement import Supplement
-from tests.reader import specimens
-from tests.support import ON_THE_TWIN, ROOT, Node, needs_c_reader, python, run_code, slow
+from tests.probe import specimens
+from tests.support import ON_THE_TWIN, ROOT, Node, needs_c_probe, python, run_code, slow
 
 both = pytest.mark.parametrize("implementation", [primitives, twin], ids=["probe", "twin"])
 
@@ -39,7 +39,7 @@ def flat(description, path=""):
     return found
 
 
-@needs_c_reader
+@needs_c_probe
 @pytest.mark.parametrize("name", list(specimens.specimens()))
 def test_the_twin_writes_the_same_reading(descriptions, name):
     ours, theirs = (flat(each[name]) for each in descriptions)
@@ -127,7 +127,7 @@ def test_instances_are_found_in_untracked_containers(implementation):
     assert implementation.find_instances([holder.deep["key"]], (range,), False) == [range(9)]
 
 
-@needs_c_reader
+@needs_c_probe
 def test_a_tuple_that_is_being_filled_can_still_be_resized():
     run_code("""
         from cyclecheck._probe.reading import read_heap

@@ -7,10 +7,10 @@ import threading
 import pytest
 
 from cyclecheck import find_cycles
-from tests.reader import repeats
-from tests.support import FREE_THREADED, ON_THE_TWIN, ROOT, Node, needs_c_reader, python
+from tests.probe import repeats
+from tests.support import FREE_THREADED, ON_THE_TWIN, ROOT, Node, needs_c_probe, python
 
-pytestmark = [pytest.mark.usefixtures("small_heap"), needs_c_reader, pytest.mark.cyclecheck_skip]
+pytestmark = [pytest.mark.usefixtures("small_heap"), needs_c_probe, pytest.mark.cyclecheck_skip]
 
 
 @pytest.mark.skipif(FREE_THREADED, reason="the twin cannot see a dead class there")
