@@ -42,7 +42,7 @@ class Grower:
 
 class _Example(NamedTuple):
     holder: int
-    entry: list[int]  # one that it has gained, if there is any to show
+    entry: list[int]  # the way on to one that it has gained, or to the next link of its chain
     multiplies: bool = False  # it is a hidden root, and there are more and more of those
 
 
@@ -120,8 +120,15 @@ class Growers:
         # An old object of the links' own class may only hold a chain that grows at its front.
         if new is not None and new == links[0] and not self._change.is_born(chain[head]):
             head = new
-        entry = chain[head + 1] if head + 1 < len(chain) else self._entry(link)
-        return _Example(chain[head], [] if entry is None else [entry])
+        onward = reading.way(
+            chain[head],
+            lambda source, end: (
+                self._places.of_node[end] == place and self._tree.parents[end] == source
+            ),
+            Unreached(self._tree, self._tree.phases[link]),
+            _SAMPLE,
+        )
+        return _Example(chain[head], onward[1:] if onward else [])
 
     def _entry(self, holder: int) -> int | None:
         """Choose, out of what a holder refers to, a new entry that shows what it collects."""
@@ -168,7 +175,7 @@ class Growers:
         return found
 
     def _with_contents(self, chain: list[int], entry: list[int]) -> NamedChain:
-        more = self._routes.contents(entry[0], self._fresh) if entry else []
+        more = self._routes.contents(entry[-1], self._fresh) if entry else []
         return self._routes.name([*chain, *entry, *(more if set(more).isdisjoint(chain) else ())])
 
     def _visible(

@@ -59,7 +59,17 @@ class Supplement:
 
     def add(self, writer: "primitives.Writer", special: list[Any]) -> None:
         """`special` grows by those that only an unreported reference leads to."""
-        done = wrappers_done = 0
+        try:
+            self._read_all(writer, special)
+        finally:
+            self._readers.clear()  # they are our bound methods, and so a cycle
+        rows = [(type(obj), id(obj) | 1, _size(obj)) for obj in self._wrappers]
+        writer.stand_ins(rows + [(Storage, key, size) for key, (_, size) in self._storages.items()])
+        self._notes.memory.update(self._storages)
+        self._add_up_devices()
+
+    def _read_all(self, writer: "primitives.Writer", special: list[Any]) -> None:
+        done = wrappers_done = targets_done = 0
         while done < len(special):
             batch, done = special[done:], len(special)
             self._written.update(map(id, batch))
@@ -68,12 +78,8 @@ class Supplement:
             while wrappers_done < len(self._wrappers):
                 self._read(self._wrappers[wrappers_done], id(self._wrappers[wrappers_done]) | 1)
                 wrappers_done += 1
-            special += writer.objects(self._targets, True) if self._targets else []
-        rows = [(type(obj), id(obj) | 1, _size(obj)) for obj in self._wrappers]
-        writer.stand_ins(rows + [(Storage, key, size) for key, (_, size) in self._storages.items()])
-        self._notes.memory.update(self._storages)
-        self._add_up_devices()
-        self._readers.clear()  # they are our bound methods, and so a cycle
+            targets, targets_done = self._targets[targets_done:], len(self._targets)
+            special += writer.objects(targets, True)
 
     def _read(self, obj: object, address: int) -> None:
         cls = type(obj)

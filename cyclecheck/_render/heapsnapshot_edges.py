@@ -15,7 +15,8 @@ from cyclecheck._heap.records import Class
 from cyclecheck._model.shapes import Node
 from cyclecheck._model.text import NAME_LIMIT, printable
 from cyclecheck._render.heapsnapshot_nodes import Selection
-from cyclecheck._source.references import Namer, local
+from cyclecheck._source.references import Namer
+from cyclecheck._source.spelling import local
 
 #: V8's types of edges. An element has an index where the others have a name.
 ELEMENT, PROPERTY, SHORTCUT, WEAK = "element", "property", "shortcut", "weak"

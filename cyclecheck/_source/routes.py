@@ -15,7 +15,8 @@ from cyclecheck._model.shapes import Node, Reference, ReferenceKind, Route
 from cyclecheck._model.text import NAME_LIMIT, is_name, printable
 from cyclecheck._source.nodes import titled
 from cyclecheck._source.noise import leak_rules
-from cyclecheck._source.references import Namer, local, reference
+from cyclecheck._source.references import Namer
+from cyclecheck._source.spelling import local, reference
 
 ROUNDS = 3  # searches for a way around references that do not count
 REACH = 2000  # nodes to look through near a leaked object

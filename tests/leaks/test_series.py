@@ -103,7 +103,9 @@ def test_a_chain_is_one_place_at_any_depth(depth, end):
 
     for _ in range(depth):
         step()
-    assert grow(s, step)[0] == {("Queue.head",): 400}
+    found, result = grow(s, step)
+    assert found == {("Queue.head",): 400}
+    assert result.findings[0]._detail.expression == "shop.QUEUE.head.next"
     heap = s.heap()
     assert len(heap.places(heap.whole_tree).keys) <= 5
 

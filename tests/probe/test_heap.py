@@ -15,7 +15,7 @@ from cyclecheck._probe import twin
 from cyclecheck._probe.primitives import primitives
 from cyclecheck._probe.supplement import Supplement
 from tests.probe import specimens
-from tests.support import ON_THE_TWIN, ROOT, Node, needs_c_probe, python, run_code, slow
+from tests.support import ON_THE_TWIN, ROOT, UNTRACED, Node, needs_c_probe, python, run_code, slow
 
 both = pytest.mark.parametrize("implementation", [primitives, twin], ids=["probe", "twin"])
 
@@ -158,7 +158,7 @@ def test_the_checks_work_on_the_twin():
         assert "__main__.KEPT[4]" in str(cyclecheck.why_alive(KEPT[4]))
         assert not cyclecheck.largest_holders(min_bytes=1_000_000).findings
     """,
-        env=ON_THE_TWIN,
+        env=ON_THE_TWIN | UNTRACED,
     )
 
 
