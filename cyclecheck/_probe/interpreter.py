@@ -3,6 +3,8 @@
 import _thread
 import sys
 import sysconfig
+from collections.abc import Callable
+from typing import Any
 
 #: There are no generations: every collection covers the whole heap.
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
@@ -30,8 +32,11 @@ def has_other_threads() -> bool:
     return bool(_thread._count())
 
 
-def thread_id() -> int:
-    """Return this thread's identifier, also where gevent has `get_ident` give a greenlet's."""
+def unpatched(name: str) -> Any:
+    """Return a function of `_thread` as it was before gevent replaced it."""
     monkey = sys.modules.get("gevent.monkey")
-    ident: int = (monkey.get_original("_thread", "get_ident") if monkey else _thread.get_ident)()
-    return ident
+    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
+
+
+#: Return this thread's identifier, and never a greenlet's.
+thread_id: Callable[[], int] = unpatched("get_ident")

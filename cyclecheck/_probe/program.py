@@ -32,6 +32,7 @@ _CACHING = ("cached", "lazy", "memoized", "reify")
 class RunningProgram(Program):
     def __init__(self) -> None:
         self._script: list[CodeType] = []
+        self._serials: dict[str, tuple[weakref.ref[Any], int]] = {}
 
     def remember_script(self, code: CodeType) -> CodeType:
         """A module does not keep its top-level code."""
@@ -57,7 +58,17 @@ class RunningProgram(Program):
 
     def stamp_of(self, module: str) -> int:
         values = list(dict.values(_globals_of(module)))
-        return hash((len(values), *map(id, filter(callable, values))))
+        return hash((self._serial_of(module), len(values), *map(id, filter(callable, values))))
+
+    def _serial_of(self, name: str) -> int:
+        """Tell a module from an earlier one of its name, whose addresses it may have got."""
+        module = sys.modules.get(name)
+        if not is_a(module, ModuleType):
+            return 0
+        earlier, serial = self._serials.get(name, (None, 0))
+        if earlier is None or earlier() is not module:
+            self._serials[name] = weakref.ref(module), serial + 1
+        return self._serials[name][1]
 
     def code_in(self, module: str) -> list[CodeType]:
         return _code_in(module)

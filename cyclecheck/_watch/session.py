@@ -13,6 +13,7 @@ from cyclecheck._model.findings import Result
 from cyclecheck._model.rules import Rules
 from cyclecheck._model.text import printable
 from cyclecheck._probe.forks import on_fork
+from cyclecheck._probe.interpreter import thread_id
 from cyclecheck._probe.introspect import class_name
 from cyclecheck._probe.reading import unread
 from cyclecheck._watch import threads
@@ -51,7 +52,7 @@ class _Work:
 @contextlib.contextmanager
 def _work_lock(timeout: float = -1) -> Iterator[bool]:
     """Take the lock, unless this thread has it already. Yield whether we took it."""
-    lock, me = _Work.lock, threads.ident()
+    lock, me = _Work.lock, thread_id()
     if _Work.holder == me or not lock.acquire(timeout=timeout):
         yield False
         return
@@ -184,7 +185,7 @@ class Session:
 
 def _before_fork() -> None:
     if _Work.sessions:
-        stack = _Work.forks[threads.ident()] = contextlib.ExitStack()
+        stack = _Work.forks[thread_id()] = contextlib.ExitStack()
         stack.enter_context(_work_lock(_FORK_WAIT))
         threads.excuse_fork(len(_Work.sessions))
         for session in _Work.sessions:
@@ -192,7 +193,7 @@ def _before_fork() -> None:
 
 
 def _in_parent() -> None:
-    if (stack := _Work.forks.pop(threads.ident(), None)) is not None:
+    if (stack := _Work.forks.pop(thread_id(), None)) is not None:
         stack.close()
 
 

@@ -15,6 +15,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cyclecheck._probe.interpreter import unpatched
+
 _NEVER = 2**31 - 2  # a threshold that no count reaches
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
 _LONGEST_HOLD = 10.0  # seconds for which a reading may keep the GIL
@@ -22,13 +24,7 @@ _LONGEST_HOLD = 10.0  # seconds for which a reading may keep the GIL
 _FORK_FILTER = ("ignore", re.compile(_FORK_WARNING, re.IGNORECASE), DeprecationWarning, None, 0)
 
 
-def _original(name: str) -> Any:
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
-
-
-_start, _allocate = _original("start_new_thread"), _original("allocate_lock")
-ident: Callable[[], int] = _original("get_ident")
+_start, _allocate = unpatched("start_new_thread"), unpatched("allocate_lock")
 
 
 def new_lock() -> _thread.LockType:

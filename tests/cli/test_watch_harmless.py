@@ -88,7 +88,7 @@ def test_a_failure_of_ours_is_told_once_and_is_no_pass(tmp_path):
         failures = []
         def fail(self):
             failures.append(1)
-            raise MemoryError("secret")
+            raise ValueError("secret")
         Record.read = fail
         while not failures: time.sleep(0.01)
         time.sleep(0.3)
@@ -96,7 +96,7 @@ def test_a_failure_of_ours_is_told_once_and_is_no_pass(tmp_path):
         """,
     )
     assert (done.returncode, done.stdout) == (4, "1\n")
-    assert done.stderr.count("cyclecheck: The watch failed (MemoryError at app.py") == 1
+    assert done.stderr.count("cyclecheck: The watch failed (ValueError at app.py") == 1
     assert "secret" not in done.stderr
 
 

@@ -22,6 +22,7 @@ def allocated_blocks() -> int:
     spare += [
         (number + 0.5, number + 1000, number * 1j, [], {"key": None}) for number in range(200)
     ]
+    spare += [(iter([]), iter(()), range(1), iter(range(1)), "".join) for _ in range(20)]
     del spare
     clear_type_cache()
     return sys.getallocatedblocks()
