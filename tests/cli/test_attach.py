@@ -141,7 +141,9 @@ def without_probe(request, tmp_path):
 @pytest.mark.parametrize("words", [[], ["--for", "60"]])
 def test_a_target_that_cannot_load_our_probe_is_left_alone(target, temporary, without_probe, words):
     process = target()
-    done = python("-m", "cyclecheck", "attach", *words, process.pid, cwd=without_probe)
+    done = python(
+        "-m", "cyclecheck", "attach", *words, process.pid, cwd=without_probe, env=UNTRACED
+    )
     assert_refused(done, f"no probe in C (_native{EXTENSION_SUFFIXES[0]})")
     assert_unharmed(process)
 
