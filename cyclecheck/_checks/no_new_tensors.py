@@ -13,7 +13,7 @@ from cyclecheck._checks.run import Check, Run, Script, isolation
 from cyclecheck._heap.roots import Heap
 from cyclecheck._leaks.holders import HolderSearch
 from cyclecheck._leaks.results import leak_result, with_notes
-from cyclecheck._leaks.weighing import Holder
+from cyclecheck._leaks.weighing import Holder, share_out
 from cyclecheck._model.findings import Result
 from cyclecheck._model.rules import FIRST_IMPORT
 from cyclecheck._probe import adapters
@@ -179,9 +179,9 @@ def _explain(
         return Result()
     grown = [each for each in holders if not extended.keys().isdisjoint(each.members)]
     others = [each for each in holders if each.members and extended.keys().isdisjoint(each.members)]
-    result = leak_result(
-        [each.survivors for each in grown + _not_replacements(others, kinds, freed)], rules
-    )
+    leaking = grown + _not_replacements(others, kinds, freed)
+    share_out(heap.reading, leaking)
+    result = leak_result([each.survivors for each in leaking], rules)
     return with_notes(result, "Tensors not deallocated after test:") if result.findings else result
 
 
@@ -192,9 +192,10 @@ def _not_replacements(
 
     Like tensors are paired first. A holder that still has the warm-up's tensors has gained, unless
     like ones are left over for it. One that has not is a slot, and may have got another shape.
-    A tensor that is paired in one slot is paired in the others too.
+    A slot needs no pair for a tensor that is paired in another slot, or that is judged with a
+    holder of the first kind: a history of weights, say, which keeps what the slot had before.
     """
-    paired: set[int] = set()
+    paired = {key for holder in holders if holder.older for key in holder.members}
 
     def to_pair(holder: Holder) -> list[int]:
         return [key for key in holder.members if holder.older or key not in paired]

@@ -12,7 +12,7 @@ from cyclecheck._heap.format import UNCOUNTED, Label
 from cyclecheck._heap.garbage import Garbage, garbage_around
 from cyclecheck._heap.roots import Heap
 from cyclecheck._heap.twin import NAMESPACE
-from cyclecheck._leaks.cuts import holder_step
+from cyclecheck._leaks.cuts import cut_text, holder_step
 from cyclecheck._leaks.hidden import describe_hidden
 from cyclecheck._leaks.weighing import Holder, Scale
 from cyclecheck._model.rules import Rules
@@ -80,6 +80,7 @@ class HolderSearch:
                 [(describe_hidden(self._routes, tree, start, self._suspects), [start])]
             )
         found = _without_echoes([each for each in found if each.survivors.count or each.older])
+        _pool_older(found)
         return [each for each in found if self._judge_hidden(each.survivors)]
 
     def garbage(self) -> Garbage:
@@ -206,6 +207,21 @@ class HolderSearch:
         if held := [node for node in keepers if 0 < tree.phases[node] < phase.RELEASED]:
             survivors.keeper = keepers[held[0]], self._routes.name(tree.chain(held[0])).route
         return not keepers or not all(tree.phases[node] == phase.RELEASED for node in keepers)
+
+
+def _pool_older(holders: list[Holder]) -> None:
+    """Count the older suspects by cut. Each entry of a small container is weighed on its own."""
+    if not any(each.older for each in holders):
+        return
+    by_cut: dict[str, list[Holder]] = {}
+    for each in holders:
+        held = each.survivors
+        if isinstance(held, Held) and (cut := holder_step(held)):
+            by_cut.setdefault(cut_text(held.route.hops(), *cut), []).append(each)
+    for parts in by_cut.values():
+        older = sum(each.older for each in parts)
+        for each in parts:
+            each.older = older
 
 
 def _without_echoes(holders: list[Holder]) -> list[Holder]:

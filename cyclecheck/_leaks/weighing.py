@@ -11,6 +11,7 @@ from itertools import chain
 
 from cyclecheck._heap.notes import UNSEEN_LOOP
 from cyclecheck._heap.paths import Reach, Tree
+from cyclecheck._heap.reading import Reading
 from cyclecheck._leaks.tensors import Storage, describe_tensors, storages_of, tensors_among
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._source.routes import Routes
@@ -23,6 +24,9 @@ class Holder:
     survivors: Survivors
     members: list[int]  # the addresses of the suspects that it keeps alive
     older: int  # the suspects from an earlier run that it has
+    nodes: Sequence[int]  # all that it keeps alive
+    storages: set[Storage]
+    are_tensors: bool  # true of its members: their storages are then its size
 
 
 class Scale:
@@ -39,28 +43,31 @@ class Scale:
 
     def weigh(self, holders: Sequence[tuple[Survivors, list[int]]]) -> list[Holder]:
         """Fill in the totals of each holder, which is given with the nodes that it refers to."""
-        held = [self._held_by(heads) for _, heads in holders]
-        storages = [storages_of(self._reading, nodes) - self._counted for nodes in held]
-        sharers = Counter(chain.from_iterable(held)) if len(held) > 1 else Counter[int]()
-        storage_sharers = Counter(chain.from_iterable(storages))
-        found = []
-        for (survivors, heads), nodes, own in zip(holders, held, storages, strict=True):
-            members = [node for node in nodes if node in self._fresh]
-            self._add_objects(survivors, nodes, sharers)
-            tensors = tensors_among(self._reading, members)
-            survivors.tensors = describe_tensors(self._reading, tensors)
-            if tensors and len(tensors) == len(members):
-                survivors.objects = len(members)
-                self._use_tensor_bytes(survivors, own, storage_sharers)
-            survivors.count = sum(head in self._fresh for head in heads) or min(
-                len(members), len(heads)
-            )
-            survivors.allocated_at = self._routes.allocation_site(members[:_TRACED])
-            addresses = [self._reading.addresses[node] for node in members]
-            found.append(Holder(survivors, addresses, sum(map(self._is_older, heads))))
-        self._counted.update(storage_sharers)
+        found = [self._holder(survivors, heads) for survivors, heads in holders]
+        share_out(self._reading, found)
+        self._counted.update(*(holder.storages for holder in found))
         self._tree.plant([head for _, heads in holders for head in heads], UNSEEN_LOOP)
         return found
+
+    def _holder(self, survivors: Survivors, heads: list[int]) -> Holder:
+        reading, nodes = self._reading, self._held_by(heads)
+        members = [node for node in nodes if node in self._fresh]
+        tensors = tensors_among(reading, members)
+        are_tensors = bool(tensors) and len(tensors) == len(members)
+        survivors.tensors = describe_tensors(reading, tensors)
+        survivors.objects = len(members) if are_tensors else _count_objects(reading, nodes)
+        survivors.count = sum(head in self._fresh for head in heads) or min(
+            len(members), len(heads)
+        )
+        survivors.allocated_at = self._routes.allocation_site(members[:_TRACED])
+        return Holder(
+            survivors,
+            members=[reading.addresses[node] for node in members],
+            older=sum(map(self._is_older, heads)),
+            nodes=nodes,
+            storages=storages_of(reading, nodes) - self._counted,
+            are_tensors=are_tensors,
+        )
 
     def _is_older(self, node: int) -> bool:
         return node in self._suspects and node not in self._fresh
@@ -74,25 +81,28 @@ class Scale:
         ]
         return list(dict.fromkeys([*own, *beneath_older])) if beneath_older else own
 
-    def _add_objects(
-        self, survivors: Survivors, nodes: Sequence[int], sharers: Counter[int]
-    ) -> None:
-        reading = self._reading
-        kinds = Counter(map(reading.kinds.__getitem__, nodes))
-        survivors.objects = sum(
-            n for k, n in kinds.items() if not reading.is_leftover(reading.kind_table[k])
-        )
-        whole = sum(map(reading.sizes.__getitem__, nodes))
-        survivors.bytes = (
-            round(sum(reading.sizes[n] / sharers[n] for n in nodes)) if sharers else whole
-        )
-        survivors.others_part = whole - survivors.bytes
 
-    def _use_tensor_bytes(
-        self, survivors: Survivors, own: set[Storage], sharers: Counter[Storage]
-    ) -> None:
-        for storage in own:
-            _, device, size = storage
-            survivors.tensors.devices[device] += size // sharers[storage]
-        survivors.bytes = survivors.tensors.devices.total()
-        survivors.others_part = sum(size for _, _, size in own) - survivors.bytes
+def share_out(reading: Reading, holders: Sequence[Holder]) -> None:
+    """Set the bytes of each holder. What several of these hold is divided equally among them."""
+    has_others = len(holders) > 1
+    sharers = Counter(chain.from_iterable(each.nodes for each in holders if has_others))
+    storage_sharers = Counter(chain.from_iterable(each.storages for each in holders))
+    for holder in holders:
+        survivors = holder.survivors
+        if holder.are_tensors:
+            devices = survivors.tensors.devices
+            devices.clear()
+            for storage in holder.storages:
+                _, device, size = storage
+                devices[device] += size // storage_sharers[storage]
+            whole, part = sum(size for _, _, size in holder.storages), devices.total()
+        else:
+            whole = part = sum(map(reading.sizes.__getitem__, holder.nodes))
+            if has_others:
+                part = round(sum(reading.sizes[node] / sharers[node] for node in holder.nodes))
+        survivors.bytes, survivors.others_part = part, whole - part
+
+
+def _count_objects(reading: Reading, nodes: Sequence[int]) -> int:
+    kinds = Counter(map(reading.kinds.__getitem__, nodes))
+    return sum(n for kind, n in kinds.items() if not reading.is_leftover(reading.kind_table[kind]))

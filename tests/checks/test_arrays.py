@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections import deque
 
 import numpy as np
 import pytest
@@ -145,6 +146,39 @@ def test_after_a_warm_up_a_replaced_array_is_no_leak():
     assert_no_new_tensors(step, warmup=2)(False)
     (finding,) = fails(assert_no_new_tensors(step, warmup=1), True).report.findings
     assert (finding.cuts, finding.count) == (("tests.checks.test_arrays.HISTORY",), 1)
+
+
+@pytest.mark.parametrize("other_slots", [0, 1, 2])
+def test_a_history_is_blamed_in_full_and_not_the_slot_that_it_records(other_slots):
+    def step():
+        STATE.weights = np.zeros(1000)
+        STATE.moments = [np.zeros(1000) for _ in range(other_slots)]
+        HISTORY.append(STATE.weights)
+
+    (finding,) = fails(assert_no_new_tensors(step, warmup=1)).report.findings
+    assert (finding.cuts, finding.bytes) == (("tests.checks.test_arrays.HISTORY",), 8000)
+
+
+def test_two_histories_of_the_same_arrays_are_both_blamed():
+    def step():
+        STATE.weights = TABLE[len(TABLE)] = np.zeros(1000)
+        HISTORY.append(STATE.weights)
+
+    findings = fails(assert_no_new_tensors(step, warmup=1)).report.findings
+    assert sorted((finding.cuts, finding.bytes) for finding in findings) == [
+        (("tests.checks.test_arrays.HISTORY",), 4000),
+        (("tests.checks.test_arrays.TABLE",), 4000),
+    ]
+
+
+def test_a_full_history_of_a_slot_is_no_leak():
+    STATE.recent = deque(maxlen=1)
+
+    def step():
+        STATE.weights = np.zeros(1000)
+        STATE.recent.append(STATE.weights)
+
+    assert_no_new_tensors(step, warmup=1)()
 
 
 def test_in_a_with_block_its_own_variables_are_let_go():
