@@ -4,7 +4,7 @@ The search does not enter the suspects. So each reference to one that it meets i
 to let go, and what it reaches only afterwards, from the suspects, is what they alone keep alive.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from dataclasses import dataclass, field
 
 from cyclecheck._heap import notes as phase
@@ -140,18 +140,24 @@ class HolderSearch:
         for source, head in self._tree.sightings:
             if head in self._suspects:
                 heads.setdefault(source, set()).add(head)
-        of_node = (
-            self._heap.places(self._tree).of_node if len(heads) > 1 else dict.fromkeys(heads, 0)
-        )
+        place_of = self._places(heads.keys())
         for source, left in heads.items():
             layout = NAMESPACE if source in self._heap.roots else reading.layout(source)
             for edge in reading.edges_to(source, left):
                 left.discard(head := reading.targets[edge])
                 yield (
-                    (of_node[source], reading.slot(source, edge, layout), reading.kinds[head]),
+                    (place_of[source], reading.slot(source, edge, layout), reading.kinds[head]),
                     source,
                     head,
                 )
+
+    def _places(self, sources: Collection[int]) -> dict[int, int]:
+        """Sorting the whole heap into places is needed only if two sources are of one class."""
+        classes = {self._reading.identities[self._reading.kinds[node]] for node in sources}
+        if len(classes) == len(sources):
+            return {node: node for node in sources}
+        of_node = self._heap.places(self._tree).of_node
+        return {node: of_node[node] for node in sources}
 
     def _rank(self, source: int) -> int:
         tree, reading, when = self._tree, self._reading, self._tree.phases[source]
