@@ -33,7 +33,7 @@ def serve(folder: str, request: dict[str, Any], leave: Callable[[], None]) -> No
     rules = common.rules(origin)
     answers = _Answers(Path(folder))
     if seconds is None:
-        with threads.undisturbed():
+        with threads.undisturbed(threads.LONGEST_HOLD):
             written = probe_heap(Request())
         largest = find_largest(Heap(from_columns(*written)), rules, tensors=False)
         answers.write(holders_result(largest, rules))

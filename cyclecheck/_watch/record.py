@@ -34,6 +34,9 @@ _MAX_READINGS, _KEPT_OLD, _KEPT_LATEST = 48, 19, 12
 # Early readings cost CPU, so they draw on a budget that each scheduled reading refills by a tenth.
 _MAX_EARLY_READINGS = 6
 _MIN_RESOURCES = 5  # a pool or a burst of requests explains fewer
+# The probe asks to keep the GIL for some times what it took for the last Reading.
+_HOLD_MARGIN = 4
+_SHORTEST_HOLD, _FIRST_HOLD = 0.2, 2.0  # seconds
 _NATIVE_NOISE = 5_000_000  # bytes
 _LONGER = "Watch for longer, or set a shorter period."
 _NATIVE = (
@@ -74,6 +77,7 @@ class Record:
         self._devices = DeviceHistory()
         self._growing: list[Survivors] = []
         self._began = 0.0
+        self._hold = _FIRST_HOLD
         self.eager = True  # the next reading should come soon, although that is dear
         self._credit = float(_MAX_EARLY_READINGS)
 
@@ -98,8 +102,11 @@ class Record:
     def _add_reading(self, moment: float) -> tuple[int, int]:
         """Return the bytes of the garbage, and those of the objects on the C heap, ours too."""
         resources = AllResources(with_descriptors=True)
-        with threads.undisturbed():
+        with threads.undisturbed(self._hold):
+            began = time.thread_time()
             written = probe_heap(Request(resources=resources))
+            took = time.thread_time() - began
+        self._hold = min(max(_SHORTEST_HOLD, _HOLD_MARGIN * took), threads.LONGEST_HOLD)
         heap = Heap(reading := from_columns(*written))
         self._series.add(heap, time=moment)
         self._devices.add(devices.allocated(), reading.notes.on_devices)

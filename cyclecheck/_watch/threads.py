@@ -19,7 +19,7 @@ from cyclecheck._probe.interpreter import unpatched
 
 _NEVER = 2**31 - 2  # a threshold that no count reaches
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
-_LONGEST_HOLD = 10.0  # seconds for which a reading may keep the GIL
+LONGEST_HOLD = 10.0  # seconds for which a reading may keep the GIL
 
 _FORK_FILTER = ("ignore", re.compile(_FORK_WARNING, re.IGNORECASE), DeprecationWarning, None, 0)
 
@@ -66,15 +66,17 @@ def no_collections() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def undisturbed() -> Iterator[None]:
-    """Keep the GIL for some seconds, though other threads ask for it.
+def undisturbed(seconds: float) -> Iterator[None]:
+    """Keep the GIL for up to `seconds`, though other threads ask for it.
 
     The probe holds files and tensors while it writes their notes. One that the program dropped
     meanwhile would be freed late and on our thread, so that `open(path, "w").write(text)` would
     leave the file empty for a moment.
+
+    A program that only computes first makes us wait as long, so ask for no more than is needed.
     """
     before = sys.getswitchinterval()
-    sys.setswitchinterval(max(_LONGEST_HOLD, before))
+    sys.setswitchinterval(max(seconds, before))
     ours = sys.getswitchinterval()
     try:
         # A thread that is waiting already has the old interval. Let it have its turn first.

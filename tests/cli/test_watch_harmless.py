@@ -33,6 +33,22 @@ def test_objects_are_freed_at_once_and_on_their_own_thread(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.skipif(FREE_THREADED, reason="there is no GIL to wait for")
+def test_a_small_program_that_never_waits_is_not_asked_for_a_long_turn(tmp_path):
+    """Our thread waits for the GIL as long as it asks to keep it, and reads nothing meanwhile."""
+    program = """
+        import sys
+        usual, turns = sys.getswitchinterval(), []
+        while len(turns) < 4:
+            while (asked := sys.getswitchinterval()) < 2 * usual: pass
+            turns.append(asked)
+            while sys.getswitchinterval() == asked: pass
+        assert min(turns) < 2, turns
+    """
+    done = watch(tmp_path, program, env=UNTRACED)
+    assert "AssertionError" not in done.stderr and "Too few" not in done.stderr, done.stderr
+
+
 def test_we_collect_nothing(tmp_path):
     program = """
         import gc, weakref
