@@ -40,18 +40,26 @@ class Column(IntEnum):
     DESCRIBED = 9
     DETAILS = 10
     STACKS = 11  # each running frame, from the innermost on, and its thread or 0 for a greenlet's
-    RECORDS = 12  # see records.py
-    NOTES = 13  # see notes.py
+    MEASURES = 12  # in a watcher's Reading: an address, a `Measure` and its value
+    RECORDS = 13  # see records.py
+    NOTES = 14  # see notes.py
 
 
 #: The code of `array` for each column's entries.
-CODES = "qiqiBiqHqqqqBB"
+CODES = "qiqiBiqHqqqqqBB"
 
 
 class State(IntEnum):
     UNTRACKED = 0
     TRACKED = 1
     FROZEN = 2
+
+
+class Measure(IntEnum):
+    LINE = 0  # of a frame on a stack, or of a generator that has not finished
+    OWNING_ARRAY = 1  # the record of a NumPy array's type and shape
+    ARRAY_VIEW = 2
+    GAUGE = 3  # plus the number of a gauge
 
 
 class Label(IntEnum):

@@ -25,7 +25,7 @@ from cyclecheck._heap.reading import Kind, Reading
 from cyclecheck._heap.records import Records
 
 _WIDTHS = [array(code).itemsize for code in CODES]  # the bytes of an entry in each column
-_WIDTHS[Column.KIND_ROWS], _WIDTHS[Column.STACKS] = 32, 16
+_WIDTHS[Column.KIND_ROWS], _WIDTHS[Column.STACKS], _WIDTHS[Column.MEASURES] = 32, 16, 24
 
 
 def load(path: str | os.PathLike[str]) -> Reading:

@@ -48,6 +48,8 @@
 #define GREENLETS_LIST_FRAMES (PY_MINOR_VERSION >= 15)
 /* A frame may hold a reference that no reference count includes. */
 #define STACKS_BORROW (PY_MINOR_VERSION >= 14)
+/* os.fork() gives a DeprecationWarning in a process with several threads. */
+#define WARNS_OF_THREADS_AT_FORK (PY_MINOR_VERSION >= 12)
 
 /* ---- threads ---- */
 

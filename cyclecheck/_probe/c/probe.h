@@ -178,10 +178,16 @@ int prepare_objects(void);
 typedef int (*frameproc)(Frame *frame, unsigned long thread, void *argument);
 int each_running_frame(frameproc visit, void *argument);
 
+/* ---- walk.c ---- */
+
+/* Return the count of new objects by which a collection starts, or a dummy if there is none. */
+int *young_count(void);
+
 /* ---- the functions that each file gives to Python ---- */
 
 extern PyMethodDef object_functions[], deletion_functions[], garbage_functions[];
-extern PyMethodDef collector_functions[], frame_functions[], instance_functions[];
+extern PyMethodDef collector_functions[], frame_functions[], instance_functions[],
+    agent_functions[];
 int add_callback(PyObject *module);
 int add_writer(PyObject *module);
 

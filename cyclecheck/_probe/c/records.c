@@ -166,6 +166,8 @@ static void add_fields(Writer *writer, Class *cls, PyTypeObject *base)
     for (size_t i = 0; i < sizeof built_in / sizeof *built_in; i++)
         if (built_in[i].base == base)
             add_field(writer, cls, 'f', built_in[i].name, (struct Field){built_in[i].offset, NULL});
+    if (writer->watching && WATCHING(writer, ARRAY_TYPE) == (PyObject *)base)
+        add_field(writer, cls, 'f', "base", (struct Field){array_base_offset, NULL});
     PyObject *getters = SETTING(writer, GETTERS);
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(getters); i++) {
         PyGetSetDescrObject *getter = (PyGetSetDescrObject *)PyTuple_GET_ITEM(getters, i);
@@ -242,13 +244,15 @@ Class *learn_class(Writer *writer, PyTypeObject *type)
     cls->record = -1;
     cls->is_leaf = !cls->facts.traverse && !(type->tp_flags & Py_TPFLAGS_HEAPTYPE);
     cls->is_special = is_named_special(writer, type);
+    if (writer->watching)
+        learn_measures(writer, cls);
     write_class(writer, cls);
     /* Another's __sizeof__ may run Python code, so that is left for after the walk. */
     cls->facts.size_of = native_size_of(&type);
     if (!is_among(SETTING(writer, TRUSTED), type)) {
         type = &PyBaseObject_Type;
         cls->facts.size_of = native_size_of(&type);
-        cls->is_special = 1;
+        cls->is_special |= !writer->watching;
     }
     if (type == &PyBaseObject_Type && !cls->facts.type->tp_itemsize)
         cls->size = cls->facts.type->tp_basicsize + header_size(cls->facts.flags);
@@ -292,6 +296,7 @@ static void write_namespace(Writer *writer, PyObject *namespace)
     int loaded = is_loaded(namespace, name);
     put_number(writer, loaded);
     put_text(writer, name);
+    put_text(writer, entry_named(namespace, "__file__"));
     Py_ssize_t place = 0;
     for (int n = 0; !loaded && n < FIRST_KEYS && PyDict_Next(namespace, &place, &key, &value); n++)
         put_text(writer, PyUnicode_CheckExact(key) ? key : NULL);
@@ -376,6 +381,16 @@ void describe_code(Writer *writer, int64_t address, PyCodeObject *code, PyObject
     int64_t record = record_of(writer, (PyObject *)code, write_code);
     put_detail(writer, address,
                (int64_t)((uint64_t)record << 32) | namespace_record(writer, globals));
+}
+
+int64_t describe_array(Writer *writer, PyTypeObject *scalar, int dimensions, Py_ssize_t *shape)
+{
+    int64_t record = start_record(writer);
+    put_name(writer, scalar->tp_name, strlen(scalar->tp_name));
+    for (int i = 0; i < dimensions; i++)
+        put_number(writer, shape[i]);
+    put_byte(writer, END_OF_RECORD);
+    return record;
 }
 
 void describe(Writer *writer, Class *cls, PyObject *object)

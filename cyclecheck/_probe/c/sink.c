@@ -2,6 +2,7 @@
 #include "writer.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #ifdef _WIN32
 #include <io.h>
 #else
@@ -93,6 +94,30 @@ void write_end(Writer *writer)
         flush_column(writer, number);
     if (writer->descriptor >= 0)
         write_chunk(writer, &writer->columns[0], END_OF_READING);
+}
+
+void open_file(Writer *writer)
+{
+#ifndef _WIN32
+    if (!writer->watching || writer->error)
+        return;
+    int flags = O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
+    int lowest = open(PyBytes_AS_STRING(WATCHING(writer, PATH)), flags, 0600);
+    /* C code may write to a standard stream that the program has closed. */
+    writer->descriptor = lowest < 0 || lowest > 2 ? lowest : fcntl(lowest, F_DUPFD_CLOEXEC, 3);
+    if (writer->descriptor < 0)
+        fail(writer, errno);
+    if (lowest != writer->descriptor)
+        close(lowest);
+#endif
+}
+
+void close_file(Writer *writer)
+{
+    if (writer->watching && writer->descriptor >= 0) {
+        close(writer->descriptor);
+        writer->descriptor = -1;
+    }
 }
 
 void push(Writer *writer, Numbers *numbers, int64_t value)

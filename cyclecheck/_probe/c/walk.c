@@ -43,6 +43,12 @@ static int find_gc_lists(void)
     return status;
 }
 
+int *young_count(void)
+{
+    static int dummy;
+    return youngest ? (int *)(youngest + 2) + 1 : &dummy;
+}
+
 int prepare_walk(void)
 {
     interned_mark = PyUnicode_InternFromString("cyclecheck: this is the table of interned strings");
@@ -78,6 +84,8 @@ static int32_t kind_of(Writer *writer, Class *cls, PyObject *object)
         Frame *frame = is_frame ? ((PyFrameObject *)object)->f_frame : generator_frame(object);
         PyCodeObject *code = is_frame ? frame_code(frame) : generator_code(object);
         describe_code(writer, ADDRESS(object), code, frame ? frame->f_globals : NULL);
+        if (frame && !is_frame && writer->watching)
+            put_measure(writer, ADDRESS(object), LINE, frame_line(frame));
         return kind_of_code(writer, cls, code, frame ? frame->f_globals : NULL, 0);
     }
     describe(writer, cls, object);
@@ -97,6 +105,8 @@ static inline void write_row(Writer *writer, Class *cls, PyObject *object, int s
     int is_plain = cls->role < ROLE_CLASS && cls->kind >= 0;
     put_row(writer, ADDRESS(object), is_plain ? cls->kind : kind_of(writer, cls, object), size,
             count == UNCOUNTED ? count : count - ours, state, degree);
+    if (cls->gauges || cls->is_array)
+        measure(writer, cls, object);
     if (cls->is_special)
         push(writer, &writer->handed_back, ADDRESS(object));
 }
@@ -313,6 +323,10 @@ static void write_object(Writer *writer, PyObject *object, int state, int ours)
         if ((cls->facts.flags & (Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HEAPTYPE)) == Py_TPFLAGS_HEAPTYPE)
             refer(writer, (PyObject *)Py_TYPE(object), CLASS);
         traverse_as(&cls->facts, object, visit, writer);
+        if (cls->is_array) {
+            writer->other_label = ITEM;
+            traverse_array(object, visit, writer);
+        }
     }
     write_row(writer, cls, object, state, ours, writer->degree);
     if (!writer->overflowed)
@@ -324,6 +338,8 @@ static void write_object(Writer *writer, PyObject *object, int state, int ours)
             break;
     if (!PyDict_CheckExact(object))
         traverse_as(&cls->facts, object, write_if_new, writer);
+    if (cls->is_array)
+        traverse_array(object, write_if_new, writer);
     writer->depth--;
 }
 
@@ -344,6 +360,8 @@ static void write_frame(Writer *writer, Frame *frame, unsigned long thread)
     put_row(writer, frame_address(frame), kind, 0, UNCOUNTED, UNTRACKED, writer->degree);
     PUT(writer, STACKS, int64_t, frame_address(frame));
     PUT(writer, STACKS, int64_t, thread);
+    if (writer->watching)
+        put_measure(writer, frame_address(frame), LINE, frame_line(frame));
 }
 
 static void write_waiting(Writer *writer, Py_ssize_t earlier)

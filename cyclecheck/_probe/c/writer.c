@@ -11,19 +11,42 @@ static int start_columns(Writer *writer)
     }
     for (int number = 0; number < COLUMN_COUNT; number++)
         memset(&writer->columns[number], 0, offsetof(Column, chunk));
-    for (int number = 0; writer->descriptor < 0 && number < COLUMN_COUNT; number++)
+    int has_file = writer->descriptor >= 0 || writer->watching;
+    for (int number = 0; !has_file && number < COLUMN_COUNT; number++)
         if (!(writer->columns[number].buffer = PyByteArray_FromStringAndSize(NULL, 0)))
             return -1;
-    return writer->descriptor >= 0 || (writer->handles = PyList_New(0)) ? 0 : -1;
+    return has_file || (writer->handles = PyList_New(0)) ? 0 : -1;
+}
+
+static int check_watching(PyObject *watching)
+{
+    PyObject *path, *gauges, *array, *held, *cls, *gauge;
+    if (!PyArg_ParseTuple(watching, "SO!OO!", &path, &PyTuple_Type, &gauges, &array, &PyTuple_Type,
+                          &held))
+        return -1;
+    int is_right = PyTuple_GET_SIZE(gauges) <= MOST_GAUGES;
+    for (Py_ssize_t i = 0; is_right && i < PyTuple_GET_SIZE(gauges); i++)
+        is_right =
+            PyTuple_Check(PyTuple_GET_ITEM(gauges, i)) &&
+            PyArg_ParseTuple(PyTuple_GET_ITEM(gauges, i), "O!O", &PyType_Type, &cls, &gauge) &&
+            !PyFunction_Check(gauge);
+    for (Py_ssize_t i = 0; is_right && i < PyTuple_GET_SIZE(held); i++)
+        is_right = PyType_Check(PyTuple_GET_ITEM(held, i));
+    if (!is_right)
+        PyErr_SetString(PyExc_TypeError, "a gauge is a class and a function that is written in C");
+    return is_right ? 0 : -1;
 }
 
 static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
-    PyObject *special, *trusted, *getters;
+    PyObject *special, *trusted, *getters, *watching = NULL;
     long long most;
     int descriptor;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!Li", &PyTuple_Type, &special, &PyTuple_Type, &trusted,
-                          &PyTuple_Type, &getters, &most, &descriptor))
+    if (!PyArg_ParseTuple(arguments, "O!O!O!Li|O!", &PyTuple_Type, &special, &PyTuple_Type,
+                          &trusted, &PyTuple_Type, &getters, &most, &descriptor, &PyTuple_Type,
+                          &watching))
+        return NULL;
+    if (watching && check_watching(watching) < 0)
         return NULL;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(getters); i++)
         if (!Py_IS_TYPE(PyTuple_GET_ITEM(getters, i), &PyGetSetDescr_Type) ||
@@ -33,7 +56,8 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
     if (!writer)
         return NULL;
     writer->most = most;
-    writer->descriptor = descriptor;
+    writer->descriptor = watching ? -1 : descriptor;
+    writer->watching = Py_XNewRef(watching);
     if (!(writer->settings = PyTuple_Pack(3, special, trusted, getters)) ||
         start_columns(writer) < 0)
         Py_CLEAR(writer);
@@ -44,6 +68,7 @@ static int show_references(Writer *writer, visitproc visit, void *arg)
 {
     Py_VISIT(Py_TYPE(writer));
     Py_VISIT(writer->settings);
+    Py_VISIT(writer->watching);
     Py_VISIT(writer->handles);
     return 0;
 }
@@ -58,6 +83,7 @@ static void dispose(Writer *writer)
     map_free(&writer->seen.pages, free);
     map_free(&writer->spelled.pages, free);
     Py_XDECREF(writer->settings);
+    Py_XDECREF(writer->watching);
     Py_XDECREF(writer->handles);
     type->tp_free(writer);
     Py_DECREF(type);
@@ -78,6 +104,7 @@ static int begin_call(Writer *writer, Following following, int is_atomic)
 {
     int was_enabled = COLLECTS_ON_ALLOCATION && PyGC_Disable();
     stop_world();
+    open_file(writer);
     writer->following = following;
     writer->is_atomic = is_atomic;
     return was_enabled;
@@ -103,11 +130,30 @@ static int add_handles(Writer *writer, PyObject *described)
     return 0;
 }
 
+/* The program runs on while a watcher's special objects are read, and must be able to free them. */
+static int weaken(Writer *writer, PyObject *special)
+{
+    PyObject *held = WATCHING(writer, HELD);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(special); i++) {
+        PyTypeObject *type = Py_TYPE(PyList_GET_ITEM(special, i));
+        int stays = !type->tp_weaklistoffset;
+        for (Py_ssize_t n = 0; n < PyTuple_GET_SIZE(held); n++) {
+            PyTypeObject *base = (PyTypeObject *)PyTuple_GET_ITEM(held, n);
+            stays |= type != base && PyType_IsSubtype(type, base);
+        }
+        PyObject *weak = stays ? NULL : PyWeakref_NewRef(PyList_GET_ITEM(special, i), NULL);
+        if (!stays && (!weak || PyList_SetItem(special, i, weak) < 0))
+            return -1;
+    }
+    return 0;
+}
+
 /* Return the special objects. Only now, when all counts are written, is a reference taken. */
 static PyObject *end_call(Writer *writer, int was_enabled)
 {
     hold_all(&writer->handed_back);
     hold_all(&writer->described);
+    close_file(writer);
     start_world();
     map_free(&writer->classes, free_class);
     map_free(&writer->kinds, NULL);
@@ -119,6 +165,8 @@ static PyObject *end_call(Writer *writer, int was_enabled)
     int failed = !described || add_handles(writer, described) < 0;
     PyObject *special = numbers_to_list(&writer->handed_back, failed);
     Py_XDECREF(described);
+    if (special && writer->watching && weaken(writer, special) < 0)
+        Py_CLEAR(special);
     if (was_enabled)
         PyGC_Enable();
     return writer->error ? raise_error(writer) : special;
@@ -178,8 +226,10 @@ static PyObject *finish(Writer *writer, PyObject *notes)
 {
     if (!PyBytes_CheckExact(notes))
         return PyErr_Format(PyExc_TypeError, "finish() takes bytes");
+    open_file(writer);
     put_bytes(writer, NOTES, PyBytes_AS_STRING(notes), (size_t)PyBytes_GET_SIZE(notes));
     write_end(writer);
+    close_file(writer);
     if (writer->error)
         return raise_error(writer);
     writer->error = EBADF; /* nothing more may be written */

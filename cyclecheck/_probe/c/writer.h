@@ -19,6 +19,7 @@ enum {
     DESCRIBED,
     DETAILS,
     STACKS,
+    MEASURES,
     RECORDS,
     NOTES,
     COLUMN_COUNT,
@@ -26,6 +27,9 @@ enum {
 };
 
 enum { UNTRACKED, TRACKED, FROZEN };
+
+enum { LINE, OWNING_ARRAY, ARRAY_VIEW, GAUGE };
+#define MOST_GAUGES 31
 
 enum {
     INTERNAL,
@@ -100,6 +104,8 @@ typedef struct {
     int64_t record;  /* -1 while it is being written */
     int is_special;  /* its instances are handed back */
     int is_leaf;     /* they have no references */
+    int is_array;    /* they are NumPy's, and the Reading is a watcher's */
+    uint32_t gauges; /* a bit for each one that applies */
     Py_ssize_t size; /* of each, or 0 if they differ */
     int field_count;
     struct Field {
@@ -113,6 +119,7 @@ typedef enum { FOLLOW_UNTRACKED, FOLLOW_ALL, FOLLOW_NONE } Following;
 
 typedef struct {
     PyObject_HEAD PyObject *settings; /* the tuples `special`, `trusted` and `getters` */
+    PyObject *watching;               /* for a watcher's Reading, the tuple that `WATCHING` reads */
     PyObject *handles;
     int descriptor, error;
     int64_t most, objects, references, chunks, kind_count, handle_count;
@@ -132,6 +139,9 @@ typedef struct {
 
 enum { SPECIAL, TRUSTED, GETTERS };
 #define SETTING(writer, which) PyTuple_GET_ITEM((writer)->settings, which)
+
+enum { PATH, GAUGES, ARRAY_TYPE, HELD };
+#define WATCHING(writer, which) PyTuple_GET_ITEM((writer)->watching, which)
 
 static inline void fail(Writer *writer, int error)
 {
@@ -160,6 +170,11 @@ void put_bytes(Writer *writer, int column, const char *bytes, size_t length);
 void flush_batch(Writer *writer, int first_column, int last_column, size_t length);
 
 void write_end(Writer *writer);
+
+/* A watcher's file is open only during a call, in which the program cannot close or reuse it. */
+void open_file(Writer *writer);
+void close_file(Writer *writer);
+
 void push(Writer *writer, Numbers *numbers, int64_t value);
 
 /* Return the place of a key's value, which is 0 at first, until the next key is added. */
@@ -205,6 +220,15 @@ int32_t kind_of_code(Writer *writer, Class *cls, PyCodeObject *code, PyObject *g
 void describe(Writer *writer, Class *cls, PyObject *object);
 void describe_code(Writer *writer, int64_t address, PyCodeObject *code, PyObject *globals);
 void describe_key(Writer *writer, PyObject *key, Py_ssize_t entries);
+int64_t describe_array(Writer *writer, PyTypeObject *scalar, int dimensions, Py_ssize_t *shape);
+
+/* ---- measures.c ---- */
+
+extern const Py_ssize_t array_base_offset;
+void put_measure(Writer *writer, int64_t address, int what, int64_t value);
+void learn_measures(Writer *writer, Class *cls);
+void measure(Writer *writer, Class *cls, PyObject *object);
+int traverse_array(PyObject *object, visitproc visit, void *argument);
 
 /* ---- walk.c ---- */
 
