@@ -1,6 +1,5 @@
 """Make a Reading from the columns that the probe wrote, to buffers or to a file."""
 
-import os
 import pickletools
 from array import array
 from collections.abc import Sequence
@@ -28,13 +27,11 @@ _WIDTHS = [array(code).itemsize for code in CODES]  # the bytes of an entry in e
 _WIDTHS[Column.KIND_ROWS], _WIDTHS[Column.STACKS], _WIDTHS[Column.MEASURES] = 32, 16, 24
 
 
-def load(path: str | os.PathLike[str]) -> Reading:
-    """Raise DamagedReading unless the file is whole."""
-    with open(path, "rb") as file:
-        columns = read_columns(file)
+def checked_reading(columns: list[bytearray], notes: bytes) -> Reading:
+    """Raise DamagedReading unless the columns of a file, and its notes if it has any, agree."""
     # The checksums vouch for the bytes. What follows keeps a wrong writer from crashing the loops.
     try:
-        reading = from_columns(columns, _checked_notes(columns[Column.NOTES]))
+        reading = from_columns(columns, _checked_notes(notes) if notes else Notes())
     except DamagedReading:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
@@ -46,10 +43,10 @@ def load(path: str | os.PathLike[str]) -> Reading:
     return reading
 
 
-def _checked_notes(data: bytearray) -> Notes:
+def _checked_notes(data: bytes) -> Notes:
     """Pickle sets aside as much memory as a length or a place in its memo asks for. This scan
     fails on a length that is too great, and our own notes never name a place."""
-    if any(opcode.name.endswith("PUT") for opcode, _, _ in pickletools.genops(bytes(data))):
+    if any(opcode.name.endswith("PUT") for opcode, _, _ in pickletools.genops(data)):
         raise ValueError
     notes, empty = Notes.from_bytes(data), Notes()
     if any(type(getattr(notes, f.name)) is not type(getattr(empty, f.name)) for f in fields(Notes)):
@@ -58,6 +55,7 @@ def _checked_notes(data: bytearray) -> Notes:
 
 
 def read_columns(file: BinaryIO) -> list[bytearray]:
+    """Raise DamagedReading unless the file is whole."""
     columns, number = [bytearray() for _ in Column], 0
     while len(header := file.read(HEADER.size)) == HEADER.size:
         first, checksum = HEADER.unpack(header)

@@ -103,7 +103,7 @@ class Notes:
         return pickle.dumps(self)
 
     @classmethod
-    def from_bytes(cls, data: bytearray) -> "Notes":
+    def from_bytes(cls, data: bytes) -> "Notes":
         try:
             notes = _Unpickler(io.BytesIO(data)).load()
         except Exception:  # pickle documents no limit to what it raises

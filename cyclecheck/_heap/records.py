@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from cyclecheck._heap.format import DamagedReading, Role
 from cyclecheck._model.names import dotted, shown_class, shown_module
+from cyclecheck._model.program import ClassHandle, Program
 from cyclecheck._model.shapes import package
 
 NO_RECORD = 0xFFFFFFFF
@@ -53,7 +54,10 @@ class Class:
         # The whole name of its module may be a path, so it is never shown.
         self.name, self.whole_module, self.module, self.dotted = _class_names(name, module)
         #: The class itself, in the process that it lives in. Only a `Program` looks into it.
-        self.handle: weakref.ref[type] | None = records.handle(handle)
+        self._handle: weakref.ref[type] | None = records.handle(handle)
+
+    def handle(self, program: Program) -> ClassHandle | None:
+        return self._handle or program.class_named(self.module, self.name)
 
     @cached_property
     def ancestors(self) -> tuple["Class", ...]:
@@ -93,7 +97,10 @@ class Code(NamedTuple):
     is_function: bool
     variables: tuple[str, ...]
     closure: tuple[str, ...]
-    handle: CodeType | None  # in the process that it lives in
+    live: CodeType | None  # in the process that it lives in
+
+    def handle(self, program: Program) -> CodeType | None:
+        return self.live or program.code_at(self.file, self.qualname, self.line)
 
 
 class Namespace(NamedTuple):
@@ -102,6 +109,7 @@ class Namespace(NamedTuple):
     whole_module: str  # it may be a path, so it is never shown
     module: str
     first_keys: tuple[str, ...] | None  # None if it is that of a loaded module
+    file: str = ""
 
     @property
     def is_ours(self) -> bool:
@@ -160,9 +168,11 @@ class Records:
 
     def namespace(self, offset: int) -> Namespace:
         if offset not in self._namespaces:
-            is_loaded, name, *keys = self.fields(offset, 2)
+            is_loaded, name, file, *keys = self.fields(offset, 3)
             first_keys = None if is_loaded == b"1" else tuple(map(_text, keys))
-            self._namespaces[offset] = Namespace(_text(name), shown_module(_text(name)), first_keys)
+            self._namespaces[offset] = Namespace(
+                _text(name), shown_module(_text(name)), first_keys, _text(file)
+            )
         return self._namespaces[offset]
 
     def text(self, offset: int) -> Text:

@@ -11,6 +11,8 @@ def shown_class(qualname: str) -> str:
 
 def shown_module(name: str) -> str:
     """Template engines and plugin loaders name a module by the path of its file."""
+    if name == "__mp_main__":  # the script, in a spawned worker
+        return "__main__"
     return printable(str.rstrip(name, "/\\").rpartition("/")[2].rpartition("\\")[2])
 
 

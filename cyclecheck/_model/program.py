@@ -1,11 +1,16 @@
 """The program's code, as far as the analysis needs it to find lines and to tell text from data."""
 
-import weakref
 from collections.abc import Iterable, Sequence
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from cyclecheck._model.frameworks import Framework
+
+#: A class, as the `Program` that gave it out knows it: by a weak reference, or by its name.
+ClassHandle: TypeAlias = Any
+
+#: One of these is in the name of `cached_property`, and of each library's own.
+CACHING_WORDS = ("cached", "lazy", "memoized", "reify")
 
 
 class Method(NamedTuple):
@@ -18,7 +23,7 @@ class Method(NamedTuple):
 
 
 class Program:
-    """A program of which nothing is known. The probe's subclass knows the one that is running.
+    """A program of which nothing is known. Subclasses know this one, or a watched one.
 
     It gives out names and code, which cannot change, and none of the program's objects.
     """
@@ -62,14 +67,22 @@ class Program:
         """Return the source of a notebook's cells and the like."""
         return ()
 
-    def member_count(self, cls: "weakref.ref[type]") -> int:
+    def code_at(self, file: str, qualname: str, line: int) -> CodeType | None:
+        """Return the code that a Reading from another process names."""
+        return None
+
+    def class_named(self, module: str, qualname: str) -> ClassHandle | None:
+        """Return the class that a Reading from another process names, if it has methods."""
+        return None
+
+    def member_count(self, cls: ClassHandle) -> int:
         return 0
 
-    def methods_of(self, cls: "weakref.ref[type]") -> list[Method]:
+    def methods_of(self, cls: ClassHandle) -> list[Method]:
         """Return those that the class itself defines."""
         return []
 
-    def cython_getters(self, cls: "weakref.ref[type]") -> list[str]:
+    def cython_getters(self, cls: ClassHandle) -> list[str]:
         """Return the names of the fields and properties of a class, if it is one of Cython's."""
         return []
 

@@ -1,8 +1,14 @@
-"""A thread, task, descriptor or child process, as plain data."""
+"""A thread, task, greenlet, descriptor or child process, as plain data."""
 
+import sys
+from collections.abc import Container, Iterable
 from typing import Literal, NamedTuple
 
-ResourceKind = Literal["threads", "tasks", "descriptors", "processes"]
+from cyclecheck._model.names import location
+from cyclecheck._model.shapes import package
+from cyclecheck._model.text import printable
+
+ResourceKind = Literal["threads", "tasks", "greenlets", "descriptors", "processes"]
 
 
 class Start(NamedTuple):
@@ -23,6 +29,32 @@ class Resource(NamedTuple):
     @property
     def key(self) -> tuple[str, ...]:
         """What is the same for all that one edit would end. It has no line numbers."""
-        known_by_code = self.kind == "tasks" or (self.kind == "threads" and self.module)
+        known_by_code = self.kind in ("tasks", "greenlets") or (self.kind == "threads" and self.module)
         start = () if known_by_code else (self.start.module, self.start.function)
         return (self.kind, self.module, self.what, *start)
+
+
+class Position(NamedTuple):
+    """Where one frame of a stack is."""
+
+    module: str
+    qualname: str
+    file: str
+    line: int
+
+
+def is_plumbing(module: str) -> bool:
+    home = package(module)
+    return home == "cyclecheck" or home in sys.stdlib_module_names
+
+
+def waiting(stack: Iterable[Position], more_plumbing: Container[str] = ()) -> str:
+    """Say where a stack is: at its innermost line outside the standard library, and in what."""
+    inside = fallback = ""
+    for module, qualname, file, line in stack:
+        where = location(file, line, module)
+        if not (is_plumbing(module) or package(module) in more_plumbing):
+            return f"at {where}{inside}"
+        inside = f", in {printable(f'{module}.{qualname}')}"
+        fallback = fallback or f"at {where}{inside}"
+    return fallback

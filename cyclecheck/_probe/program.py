@@ -10,7 +10,7 @@ from types import CodeType, FunctionType, GetSetDescriptorType, ModuleType
 from typing import Any
 
 from cyclecheck._model.frameworks import Framework
-from cyclecheck._model.program import Method, Program
+from cyclecheck._model.program import CACHING_WORDS, Method, Program
 from cyclecheck._model.source import is_generated
 from cyclecheck._probe import adapters, tracing
 from cyclecheck._probe.introspect import (
@@ -26,7 +26,6 @@ from cyclecheck._probe.introspect import (
 from cyclecheck._probe.primitives import primitives
 
 _LARGEST_WRAPPER = 40  # referents of an object that may be a decorated function
-_CACHING = ("cached", "lazy", "memoized", "reify")
 
 
 class RunningProgram(Program):
@@ -174,7 +173,7 @@ def _is_cythons(members: dict[str, Any]) -> bool:
 def _cached(member: object) -> list[FunctionType]:
     """Return the function of a cached_property, be it functools' or a library's own."""
     kind = type(member)
-    if kind is FunctionType or not any(word in class_name(kind).lower() for word in _CACHING):
+    if kind is FunctionType or not any(word in class_name(kind).lower() for word in CACHING_WORDS):
         return []
     held = [*dict.values(instance_dict(member)), *gc.get_referents(member)]
     return [function for function in held if type(function) is FunctionType][:1]

@@ -6,14 +6,8 @@ and after that nothing is.
 """
 
 import atexit
-import builtins
-import collections
 import gc
-import io
-import itertools
 import os
-import sys
-import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,32 +16,15 @@ from cyclecheck._heap import format as layout
 from cyclecheck._heap.loading import from_columns
 from cyclecheck._heap.notes import Notes
 from cyclecheck._heap.reading import Reading
+from cyclecheck._probe import adapters
 from cyclecheck._probe.allocators.blocks import clear_type_cache
 from cyclecheck._probe.interpreter import has_other_threads
-from cyclecheck._probe.introspect import instance_dict, namespace
 from cyclecheck._probe.lazy import finish_our_imports
 from cyclecheck._probe.primitives import IS_NATIVE, TWIN_BESIDE_THREADS, primitives
 from cyclecheck._probe.resources.listing import ResourceListing
 from cyclecheck._probe.roots import CallerState, Roots
 from cyclecheck._probe.supplement import Supplement, supply_among
-
-# These classes' __sizeof__ runs no Python code. That of any other is called after the walk.
-_TRUSTED = tuple(
-    cls
-    for module in (builtins, types, collections, io, itertools)
-    for cls in vars(module).values()
-    if type(cls) is type and type(vars(cls).get("__sizeof__")) is types.MethodDescriptorType
-)
-# These getters only load a field. Others may compute, cache or call back into Python.
-_GETTERS = {
-    ("types", "MethodWrapperType"): ("__self__",),
-    ("types", "GeneratorType"): ("gi_yieldfrom",),
-    ("types", "CoroutineType"): ("cr_await",),
-    ("types", "AsyncGeneratorType"): ("ag_await",),
-    ("_asyncio", "Future"): ("_loop", "_result", "_exception"),
-    ("_asyncio", "Task"): ("_coro", "_fut_waiter"),
-    ("greenlet._greenlet", "greenlet"): ("gr_frame",),
-}
+from cyclecheck._probe.walk_settings import getters, trusted_classes
 
 
 class HeapTooLarge(MemoryError):
@@ -62,21 +39,8 @@ def unread(error: MemoryError) -> str:
     return "there was not enough memory to read the heap"
 
 
-def _loaded_class(module: str, name: str) -> Any:
-    cls = instance_dict(sys.modules.get(module)).get(name)
-    return cls if type(cls) is type else None
-
-
 def _writer(special: tuple[type | str, ...], descriptor: int = -1) -> "primitives.Writer":
-    members = (
-        namespace(cls).get(name)
-        for where, names in _GETTERS.items()
-        if (cls := _loaded_class(*where))
-        for name in names
-    )
-    getters = tuple(each for each in members if type(each) is types.GetSetDescriptorType)
-    trusted = (*_TRUSTED, *filter(None, [_loaded_class("_decimal", "Decimal")]))
-    return primitives.Writer(special, trusted, getters, layout.MOST_OBJECTS, descriptor)
+    return primitives.Writer(special, trusted_classes(), getters(), layout.MOST_OBJECTS, descriptor)
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +68,8 @@ def probe_heap(request: Request, descriptor: int = -1) -> tuple[list[bytearray],
     notes.exit_callbacks = atexit._ncallbacks()
     if not IS_NATIVE and has_other_threads():
         notes.doubts.append(TWIN_BESIDE_THREADS)
-    supplement, resources = Supplement(notes, request.describe_arrays), request.resources
+    supplement = Supplement(notes, request.describe_arrays, adapters.active())
+    resources = request.resources
     writer = _writer(
         (*supplement.special(), *(resources.classes() if resources else ())), descriptor
     )

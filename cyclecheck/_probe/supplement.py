@@ -4,9 +4,10 @@ import ctypes
 import functools
 import io
 import mmap
+import weakref
 from array import array
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from cyclecheck._heap.notes import Notes, Supplied
@@ -40,9 +41,9 @@ class Storage:
 class Supplement:
     """Writes the notes on the special objects of one Reading."""
 
-    def __init__(self, notes: Notes, describe_arrays: bool) -> None:
+    def __init__(self, notes: Notes, describe_arrays: bool, active: list[Adapter]) -> None:
         self._notes, self._describes_arrays = notes, describe_arrays
-        self._adapters = [(each, each.tensor_types()) for each in adapters.active()]
+        self._adapters = [(each, each.tensor_types()) for each in active]
         self._readers: dict[int, list[_Reader]] = {}  # by class
         self._written: set[int] = set()  # the special objects that have a node
         self._wrappers: list[object] = []  # those that an adapter made; held, to keep their ids
@@ -52,7 +53,10 @@ class Supplement:
 
     def special(self) -> list[type | str]:
         """Return what `Writer` needs to know which objects to hand back."""
-        found: list[type | str] = [*_CONTENTS, deque, _CACHE]
+        return [*_CONTENTS, deque, _CACHE, *self.of_frameworks()]
+
+    def of_frameworks(self) -> list[type | str]:
+        found: list[type | str] = []
         for adapter, tensor_types in self._adapters:
             found += [*tensor_types, *adapter.markers, *adapter.keeper_types()]
         return found
@@ -72,8 +76,8 @@ class Supplement:
         done = wrappers_done = targets_done = 0
         while done < len(special):
             batch, done = special[done:], len(special)
-            self._written.update(map(id, batch))
-            for obj in batch:
+            self._written.update(map(id, _alive(batch)))
+            for obj in _alive(batch):
                 self._read(obj, id(obj))
             while wrappers_done < len(self._wrappers):
                 self._read(self._wrappers[wrappers_done], id(self._wrappers[wrappers_done]) | 1)
@@ -186,6 +190,13 @@ class Supplement:
             for device in devices:
                 blocks = -(-size // len(devices) // _DEVICE_BLOCK)
                 found[device] = found.get(device, 0) + blocks * _DEVICE_BLOCK
+
+
+def _alive(special: list[Any]) -> Iterator[Any]:
+    """For a watcher the walk hands back weak references, so only one object is held at a time."""
+    for each in special:
+        if (obj := each() if type(each) is weakref.ref else each) is not None:
+            yield obj
 
 
 def _size(obj: object) -> int:

@@ -11,12 +11,14 @@ from cyclecheck._model.survivors import Unended
 _NO_HOLDER = {
     "threads": "none: the program kept no reference through which to stop it.",
     "tasks": "only the event loop: the program kept no reference through which to cancel it.",
+    "greenlets": "only what it waits for: the program kept no reference through which to kill it.",
     "descriptors": "none: it is a bare number, as from os.open, os.pipe, mkstemp or an extension.",
     "processes": "none: the program kept no reference through which to wait for it.",
 }
 _FIXES = {
     "threads": "tell it to stop, and join() it.",
     "tasks": "cancel it and await it, or let it end.",
+    "greenlets": "give its wait a timeout, or kill() it.",
     "descriptors": "close it, best with a `with` block.",
     "processes": "terminate() it if it has not ended, and wait for it.",
 }

@@ -14,7 +14,7 @@ from cyclecheck._source.nodes import titled
 from cyclecheck._source.routes import Routes
 
 _SAMPLE = 5  # references to one resource to look at
-_MACHINERY = ("threading", "asyncio", "_asyncio", "subprocess", "multiprocessing.process")
+_MACHINERY = ("threading", "asyncio", "_asyncio", "subprocess", "multiprocessing.process", "gevent")
 _HOLDS_ALL = ("asyncio.events.Handle", "asyncio.base_events.BaseEventLoop", "_asyncio.Future")
 
 

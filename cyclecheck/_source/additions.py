@@ -68,13 +68,14 @@ def _code_of(reading: Reading, program: Program, node: int) -> Iterator[_Code]:
     """Yield a function's code or a module's, or that of an object's classes and their modules."""
     module = reading.namespace(node).module
     if code := reading.code(node):
-        yield from [(code.handle, module)] if code.handle else ()
+        yield from [(found, module)] if (found := code.handle(program)) else ()
     elif reading.role(node) is Role.MODULE:
         yield from ((each, module) for each in program.code_in(module))
     else:
         is_class = reading.role(node) is Role.CLASS
         classes = (reading.as_class(node) if is_class else reading.cls(node)).mro
-        methods = [each for cls in classes if cls.handle for each in program.methods_of(cls.handle)]
+        handles = filter(None, (cls.handle(program) for cls in classes))
+        methods = [each for handle in handles for each in program.methods_of(handle)]
         for module in dict.fromkeys(cls.module for cls in classes[:-1]):
             own = tuple(f"{cls.name}." for cls in classes if cls.module == module)
             codes = [*program.code_in(module), *(m.code for m in methods if m.module == module)]

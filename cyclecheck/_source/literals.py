@@ -44,7 +44,7 @@ class Literals:
     """Make one for each Reading."""
 
     def __init__(self, program: Program, origin: Origin) -> None:
-        self._program, self._origin = program, origin
+        self.program, self._origin = program, origin
         self._modules: dict[str, _Words] = {}
 
     def has(self, text: str, near: Iterable[str] = ()) -> bool:
@@ -54,18 +54,18 @@ class Literals:
             or text in self._checked
             or any(text in self._of_module(module) for module in (*near, self._origin.module))
             or text in self._running
-            or text in _all_words(self._program, self._program.module_count())
+            or text in _all_words(self.program, self.program.module_count())
             or text in self._without_files
         )
 
     def has_variable(self, name: str, module: str) -> bool:
         """Without its source, nothing tells which of a module's globals its code has named."""
-        file = self._program.file_of(module)
+        file = self.program.file_of(module)
         return self.has(name, [module]) or not (file.endswith(".py") and _read(file))
 
     def _of_module(self, module: str) -> _Words:
         if module not in self._modules:
-            program = self._program
+            program = self.program
             self._modules[module] = _module_words(program, module, program.stamp_of(module))
         return self._modules[module]
 
@@ -75,12 +75,12 @@ class Literals:
 
     @cached_property
     def _running(self) -> _Words:
-        return _Words(_in_code([*self._program.script(), *self._program.running_code()]))
+        return _Words(_in_code([*self.program.script(), *self.program.running_code()]))
 
     @cached_property
     def _without_files(self) -> _Words:
         return _Words(
-            w for source in self._program.sources_without_files() for w in _in_text(source)
+            w for source in self.program.sources_without_files() for w in _in_text(source)
         )
 
 

@@ -7,6 +7,7 @@ from cyclecheck._heap.notes import Title
 from cyclecheck._heap.reading import Reading
 from cyclecheck._heap.records import TAKES_WEAK_REFERENCES, Class, Code, Namespace
 from cyclecheck._model.names import location
+from cyclecheck._model.program import Program
 from cyclecheck._model.shapes import Node
 from cyclecheck._model.text import is_name, printable
 from cyclecheck._source.bytecode import body_of
@@ -63,10 +64,10 @@ def own_node(reading: Reading, node: int, literals: Literals) -> Node:
     if role is Role.FUNCTION and "_checksig_" in (namespace.first_keys or ()):
         # mock.create_autospec compiles its stand-ins in a namespace without a module name.
         namespace = Namespace("unittest.mock", "unittest.mock", None)
-    return _code_node(reading.cls(node).name.replace("_", " "), code, namespace)
+    return _code_node(reading.cls(node).name.replace("_", " "), code, namespace, literals.program)
 
 
-def _code_node(noun: str, code: Code, namespace: Namespace) -> Node:
+def _code_node(noun: str, code: Code, namespace: Namespace, program: Program) -> Node:
     module, name, given = namespace.module, printable(code.qualname), _given(namespace)
     where = location(code.file, code.line, module)
     label = f"{noun}{' of' if noun == 'frame' else ''} {name}, {where}"
@@ -75,7 +76,8 @@ def _code_node(noun: str, code: Code, namespace: Namespace) -> Node:
     whole = _with_folders(key, module, namespace.whole_module, f"{noun} ")
     # Code that is compiled again and again would make a new node each time, for nothing.
     is_bare = role == "function" and given and "__spec__" not in given and not code.closure
-    body = None if is_bare or code.handle is None else body_of(code.handle, module)
+    found = None if is_bare else code.handle(program)
+    body = None if found is None else body_of(found, module)
     return make_node(label, key, name, module, role, (), whole, True, body, given)
 
 

@@ -54,7 +54,8 @@ class Plan:
         Cython gives a field the same kind of descriptor as a property, which may compute, cache or
         call back into Python. So none is called, and the name only offers those that there are.
         """
-        names = self._program.cython_getters(self.cls.handle) if self.cls.handle else []
+        handle = self.cls.handle(self._program)
+        names = self._program.cython_getters(handle) if handle else []
         if not names:
             return ""
         return printable(f".<{' or '.join(names)}?>") if len(names) <= _MAX_GUESSES else ".<field>"

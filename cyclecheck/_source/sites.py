@@ -5,7 +5,7 @@ from types import CodeType
 
 from cyclecheck._heap.records import Class
 from cyclecheck._model.names import location
-from cyclecheck._model.program import Program
+from cyclecheck._model.program import ClassHandle, Program
 from cyclecheck._model.shapes import Assignment
 from cyclecheck._model.source import Body, Store, Value, either, is_generated, with_nested
 from cyclecheck._source.bytecode import body_of, may_set, read
@@ -18,7 +18,7 @@ _NOWHERE = Assignment()
 class _Methods:
     """The methods of one class by the names in them, without keeping the class alive."""
 
-    def __init__(self, program: Program, cls: Class, handle: "weakref.ref[type]") -> None:
+    def __init__(self, program: Program, cls: Class, handle: ClassHandle) -> None:
         self.handle, self.size = handle, program.member_count(handle)
         self._holder = cls.module, cls.name
         self._found: dict[str, Assignment | None] = {}
@@ -70,7 +70,7 @@ _classes: dict[int, _Methods] = {}
 def attribute_assignment(program: Program, cls: Class, name: str) -> Assignment:
     """Return where `self.name` is given a value that is not a constant, nearest class first."""
     for base in cls.mro[:-1]:
-        methods, handle = _classes.get(base.address), base.handle
+        methods, handle = _classes.get(base.address), base.handle(program)
         if handle is None:
             continue
         if (

@@ -32,7 +32,7 @@ def holders(reading, function, name):
     return {
         node: target
         for node in reading.nodes_where(lambda kind: kind.namespace.whole_module == __name__)
-        if reading.code(node).handle is code
+        if reading.code(node).live is code
         for target in reading.labelled(node, label)
     }
 
@@ -144,7 +144,7 @@ def test_a_generator_is_read_once_whether_it_runs_or_not(function):
     closed = read_heap()
     assert assert_held_once(running, function, box[0]) in running.running_frames
     assert assert_held_once(suspended, function, box[0]) == node_of(suspended, made)
-    assert closed.code(node_of(closed, made)).handle is function.__code__
+    assert closed.code(node_of(closed, made)).live is function.__code__
     assert not holders(closed, function, "held")
 
 

@@ -96,7 +96,7 @@ def test_special_objects_are_handed_back_and_more_can_be_added(implementation):
     assert len(set(reading.addresses)) == len(reading)
     inner, payload, stand_in = reading.nodes_at([id(hidden[0]), id(hidden[0][0]), 99])
     assert list(reading.successors(inner)) == [payload]
-    assert (reading.sizes[stand_in], reading.cls(stand_in).handle()) == (12345, Box)
+    assert (reading.sizes[stand_in], reading.cls(stand_in).handle(None)()) == (12345, Box)
 
 
 def test_a_supplied_reference_follows_the_others():

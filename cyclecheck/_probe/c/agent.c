@@ -4,12 +4,9 @@
  * upon it. A request is a symbolic link, since that is read without opening anything.
  * Guarded by tests/cli/test_watch_harmless.py.
  */
-#include "probe.h"
+#include "compat.h"
 
-#ifdef _WIN32
-PyMethodDef agent_functions[] = {{NULL, NULL, 0, NULL}};
-#else
-
+#ifndef _WIN32
 #include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
@@ -17,6 +14,13 @@ PyMethodDef agent_functions[] = {{NULL, NULL, 0, NULL}};
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+#endif
+
+#include "probe.h"
+
+#ifdef _WIN32
+PyMethodDef agent_functions[] = {{NULL, NULL, 0, NULL}};
+#else
 
 #define POLL_NANOSECONDS 40000000
 #define POLLS_PER_LOOK 25 /* at whether the watcher is still there */
@@ -27,9 +31,11 @@ typedef struct {
     pthread_cond_t bell;
     pid_t process;
     int must_stop;
-    PyObject *orders; /* the path of a request, the path that shows the watcher, and the callback */
-    const char *request, *presence;
+    PyObject *orders; /* for each watcher a tuple, which nothing changes, so it needs no GIL */
 } Agent;
+
+enum { REQUEST, PRESENCE, CALLBACK };
+#define PATH(order, which) PyBytes_AS_STRING(PyTuple_GET_ITEM(order, which))
 
 static pthread_mutex_t *switching; /* over `running`, and never held while waiting for Python */
 static Agent *running;
@@ -62,7 +68,7 @@ static int rest(Agent *agent)
 
 /* A collection on this thread would run the program's finalizers here, which Tcl, for one, answers
  * with an abort. So the objects that the callback makes do not count towards one. */
-static void answer(Agent *agent, const char *request, Py_ssize_t length)
+static void answer(PyObject *order, const char *request, Py_ssize_t length)
 {
     if (!Py_IsInitialized())
         return;
@@ -70,7 +76,7 @@ static void answer(Agent *agent, const char *request, Py_ssize_t length)
     int *count = young_count(), before = *count;
     *count = INT_MIN / 2;
     PyObject *result =
-        PyObject_CallFunction(PyTuple_GET_ITEM(agent->orders, 2), "y#", request, length);
+        PyObject_CallFunction(PyTuple_GET_ITEM(order, CALLBACK), "y#", request, length);
     Py_XDECREF(result);
     PyErr_Clear();
     if (*count < 0)
@@ -78,17 +84,25 @@ static void answer(Agent *agent, const char *request, Py_ssize_t length)
     PyGILState_Release(state);
 }
 
+/* Return whether the watcher may still be there. */
+static int look(PyObject *order, int is_thorough)
+{
+    char request[256];
+    struct stat status;
+    Py_ssize_t length = readlink(PATH(order, REQUEST), request, sizeof request);
+    if (length >= 0 && !unlink(PATH(order, REQUEST)))
+        answer(order, request, length);
+    return !is_thorough || !lstat(PATH(order, PRESENCE), &status) || errno != ENOENT;
+}
+
 static void *wait_for_requests(void *argument)
 {
     Agent *agent = argument;
-    char request[256];
-    struct stat status;
-    for (int polls = 1; rest(agent); polls = (polls + 1) % POLLS_PER_LOOK) {
-        Py_ssize_t length = readlink(agent->request, request, sizeof request);
-        if (length >= 0 && !unlink(agent->request))
-            answer(agent, request, length);
-        else if (!polls && lstat(agent->presence, &status) && errno == ENOENT)
-            break;
+    for (int polls = 1, watchers = 1; watchers && rest(agent); polls++) {
+        watchers = 0;
+        polls %= POLLS_PER_LOOK;
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(agent->orders); i++)
+            watchers += look(PyTuple_GET_ITEM(agent->orders, i), !polls);
     }
     return NULL;
 }
@@ -119,9 +133,7 @@ static int launch(void)
     *agent = (Agent){.lock = PTHREAD_MUTEX_INITIALIZER,
                      .bell = PTHREAD_COND_INITIALIZER,
                      .process = getpid(),
-                     .orders = Py_NewRef(orders),
-                     .request = PyBytes_AS_STRING(PyTuple_GET_ITEM(orders, 0)),
-                     .presence = PyBytes_AS_STRING(PyTuple_GET_ITEM(orders, 1))};
+                     .orders = Py_NewRef(orders)};
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -136,19 +148,23 @@ static int launch(void)
     return 1;
 }
 
-static PyObject *start_agent(PyObject *module, PyObject *arguments)
+static PyObject *start_agent(PyObject *module, PyObject *new_orders)
 {
     static pid_t process;
     PyObject *request, *presence, *callback;
-    if (!PyArg_ParseTuple(arguments, "SSO", &request, &presence, &callback))
-        return NULL;
+    if (!PyTuple_CheckExact(new_orders))
+        return PyErr_Format(PyExc_TypeError, "start_agent() takes a tuple");
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(new_orders); i++)
+        if (!PyArg_ParseTuple(PyTuple_GET_ITEM(new_orders, i), "SSO", &request, &presence,
+                              &callback))
+            return NULL;
     if (process != getpid()) { /* A fork may have copied the lock while it was held. */
         if (!(switching = malloc(sizeof *switching)))
             return PyErr_NoMemory();
         pthread_mutex_init(switching, NULL);
         process = getpid();
     }
-    Py_XSETREF(orders, Py_NewRef(arguments));
+    Py_XSETREF(orders, Py_NewRef(new_orders));
     return PyBool_FromLong(launch());
 }
 
@@ -206,8 +222,8 @@ static PyObject *c_heap(PyObject *module, PyObject *unused)
 }
 
 PyMethodDef agent_functions[] = {
-    {"start_agent", start_agent, METH_VARARGS,
-     "start_agent(request, presence, callback): call back with the target of each link that "
+    {"start_agent", start_agent, METH_O,
+     "For each (request, presence, callback): call back with the target of each link that "
      "appears at `request`, for as long as `presence` exists. Say whether the thread runs."},
     {"pause_agent", pause_agent, METH_NOARGS, "End the thread, before a fork."},
     {"resume_agent", resume_agent, METH_NOARGS, "Start it again in the parent, after the fork."},

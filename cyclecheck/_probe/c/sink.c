@@ -1,5 +1,5 @@
 /* Where a Reading goes: columns that fill a chunk at a time, and the writer's own small tables. */
-#include "writer.h"
+#include "compat.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +8,8 @@
 #else
 #include <unistd.h>
 #endif
+
+#include "writer.h"
 
 /* This is `checksum` of ../../_heap/twin.py. */
 static uint64_t checksum(const char *bytes, size_t length, uint64_t sum)

@@ -71,18 +71,34 @@ def describe_descriptor(number: int, owner: object) -> Resource | None:
         path = os.readlink(f"{_FOLDER}/{number}") if sys.platform == "linux" else ""
     except OSError:
         return None
-    what, state = _MODES.get(stat.S_IFMT(status.st_mode), "a file"), ""
+    if stat.S_ISSOCK(status.st_mode) and owner is not None:
+        return Resource("descriptors", _socket_kind(owner), start=starts.of_object(owner))
     start = starts.of_file(path.removesuffix(" (deleted)"), number, status.st_ino)
+    return _described(status, path)._replace(start=start)
+
+
+def descriptors_of(pid: int) -> dict[int, Resource]:
+    """Describe those of another process, past the standard three. Only Linux lists them."""
+    found = {}
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder := f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):  # it has been closed
+                if int(name) > 2:
+                    link = f"{folder}/{name}"
+                    found[int(name)] = _described(os.stat(link), os.readlink(link))
+    return found
+
+
+def _described(status: os.stat_result, path: str) -> Resource:
+    what, state = _MODES.get(stat.S_IFMT(status.st_mode), "a file"), ""
     if path.startswith("anon_inode:"):
         name = path.partition(":")[2]
         what = _UNNAMED.get(name, f"a kernel object {printable(name)}")
-    elif stat.S_ISSOCK(status.st_mode) and owner is not None:
-        what, start = _socket_kind(owner), starts.of_object(owner)
     elif what == "a file":
         suffix = os.path.splitext(path.removesuffix(" (deleted)"))[1][1:]
         what += f" (*.{suffix})" if is_name(suffix, 7) else ""
         state = "" if status.st_nlink else "it has been deleted"
-    return Resource("descriptors", what, "", state, start)
+    return Resource("descriptors", what, "", state)
 
 
 def _socket_kind(owner: object) -> str:

@@ -64,24 +64,17 @@ class ResourceListing:
 
 
 class AllResources(ResourceListing):
-    """Lists the threads and tasks that there are, and if wanted the descriptors.
+    """Lists the threads and tasks that there are."""
 
-    A system call lets the program run, so the descriptors are described now and not in a reading.
-    """
-
-    def __init__(self, with_descriptors: bool = False) -> None:
+    def __init__(self) -> None:
         super().__init__({"threads": list(workers.threads().values())})
-        numbers = descriptors.descriptors().values() if with_descriptors else ()
-        self._open = {number: descriptors.describe_descriptor(number, None) for number in numbers}
 
     def classes(self) -> tuple[type, ...]:
-        return (*workers.task_types(), *(descriptors.owner_types() if self._open else ()))
+        return workers.task_types()
 
     def _describe(self, special: list[Any]) -> Iterator[_Described]:
         yield from _threads(self._live["threads"])
         yield from _tasks(filter(workers.is_pending, instances(special, workers.task_types())))
-        owners = _descriptor_owners(special) if self._open else {}
-        yield from (_Described(each, owners.get(number)) for number, each in self._open.items())
 
 
 def _threads(threads: Iterable[Any]) -> Iterator[_Described]:

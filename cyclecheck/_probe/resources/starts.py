@@ -16,7 +16,7 @@ from types import FrameType, MethodType
 from typing import Any
 
 from cyclecheck._model.names import location
-from cyclecheck._model.resources import Start
+from cyclecheck._model.resources import Start, is_plumbing
 from cyclecheck._model.shapes import package
 from cyclecheck._probe.introspect import class_module, instance_dict, module_name
 from cyclecheck._probe.primitives import primitives
@@ -111,11 +111,6 @@ def _nearest(lines: Iterable[tuple[str, str, int, str]]) -> Start:
             return joined if start.where else Start(where, module, function)
         start = start if start.where else Start(where, module, function)
     return start
-
-
-def is_plumbing(module: str) -> bool:
-    home = package(module)
-    return home == "cyclecheck" or home in sys.stdlib_module_names
 
 
 def _stack() -> Iterator[FrameType]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CoroutineType, FunctionType, MethodType
 from typing import Any
 
-from cyclecheck._model.names import location
+from cyclecheck._model import resources
 from cyclecheck._model.resources import Resource
 from cyclecheck._model.shapes import package
 from cyclecheck._model.text import printable
@@ -135,13 +135,7 @@ def _awaiting(coroutine: Any) -> Iterator[object]:
 
 
 def _waiting(stack: Iterable[Position]) -> str:
-    """Say where a stack is: at its innermost line outside the standard library, and in what."""
-    inside = fallback = ""
-    for _, code, frame_globals, line in stack:
-        module = module_name(frame_globals)
-        where = location(code.co_filename, line, module)
-        if not starts.is_plumbing(module):
-            return f"at {where}{inside}"
-        inside = f", in {printable(f'{module}.{code.co_qualname}')}"
-        fallback = fallback or f"at {where}{inside}"
-    return fallback
+    return resources.waiting(
+        resources.Position(module_name(frame_globals), code.co_qualname, code.co_filename, line)
+        for _, code, frame_globals, line in stack
+    )

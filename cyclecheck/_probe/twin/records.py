@@ -201,5 +201,7 @@ class RecordWriter:
             module = sys.modules.get(name)
             is_loaded = issubclass(type(module), ModuleType) and attributes(module) is namespace
             first_keys = [] if is_loaded else keys[:_FIRST_KEYS]
-            self._others[id(namespace)] = self.add(int(is_loaded), name, *first_keys)
+            file = dict.get(namespace, "__file__") if "__file__" in keys else ""
+            file = str.__str__(file) if issubclass(type(file), str) else ""
+            self._others[id(namespace)] = self.add(int(is_loaded), name, file, *first_keys)
         return self._others[id(namespace)]

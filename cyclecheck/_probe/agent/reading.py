@@ -1,0 +1,166 @@
+"""Write a Reading for the watcher, while the program runs on.
+
+Nothing here goes through the program's modules or objects, which would cost a forked worker the
+pages that it shares. `_watch/loading.py` works the roots and the resources out from the Reading.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import atexit
+import builtins
+import sys
+from _thread import get_ident
+from _weakref import ref
+from atexit import _ncallbacks
+from gc import get_freeze_count
+from sys import getallocatedblocks, modules
+from time import monotonic, thread_time
+
+from cyclecheck._probe import _native  # type: ignore[attr-defined]
+from cyclecheck._probe.agent.post import FORK_HOOKS, Post
+from cyclecheck._probe.walk_settings import getters, loaded, loaded_class, trusted_classes
+
+__builtins__ = dict(vars(builtins))  # out of a mock's reach
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_get_handler, _SIGNALS = _signal.getsignal, range(1, _signal.NSIG)
+_COMMAND = tuple(sys.orig_argv)
+_FRAMEWORKS = ("torch", "tensorflow", "jax", "cupy")
+_OUT_OF_MEMORY = ("MemoryError", "OutOfMemoryError", "ResourceExhaustedError")
+
+# What each gauge means, and the member that gives it. All are written in C, and only load a field.
+_GAUGES = (
+    ("length", "builtins", "bytearray", "__len__"),
+    ("length", "array", "array", "__len__"),
+    ("item size", "array", "array", "itemsize"),
+    ("length", "mmap", "mmap", "__len__"),
+    ("length", "_io", "StringIO", "tell"),
+    ("bound", "_collections", "deque", "maxlen"),
+    ("descriptor", "_io", "FileIO", "fileno"),
+    ("descriptor", "_socket", "socket", "fileno"),
+    ("descriptor", "select", "epoll", "fileno"),
+    ("descriptor", "select", "kqueue", "fileno"),
+    ("array bytes", "numpy", "ndarray", "nbytes"),
+)
+_IMMUTABLE = 1 << 8
+
+
+def enter(folder: str, follows_forks: bool = True) -> Post:
+    """Answer the watcher that has this folder, from now on."""
+    reader = _Reader()
+    post = Post(folder, reader.answer, follows_forks)
+    post.open()
+    if follows_forks:
+        atexit.register(reader.at_exit, post)
+    return post
+
+
+class _Reader:
+    """A request is the most objects for which the watcher has room."""
+
+    def __init__(self) -> None:
+        self._request, self._is_dying = b"", False
+
+    def answer(self, path: bytes, request: bytes) -> None:
+        self._request = request
+        write_reading(path, int(request), self._is_dying)
+
+    def at_exit(self, post: Post) -> None:
+        """The traceback of the error that ended the program still has its frames' variables."""
+        error = vars(sys).get("last_value")
+        if self._request and error is not None and _is_out_of_memory(error):
+            self._is_dying = True
+            post.close()
+            post.answer(self._request)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    """JAX, and PyTorch on the CPU, have no class for it."""
+    if any(cls.__name__ in _OUT_OF_MEMORY for cls in type(error).__mro__):
+        return True
+    text = "".join([each for each in error.args if type(each) is str])
+    return "RESOURCE_EXHAUSTED" in text or "can't allocate memory" in text
+
+
+def write_reading(path: bytes, most: int, is_dying: bool = False) -> None:
+    """Raise OverflowError if the heap has more than `most` objects."""
+    began, cache = thread_time(), loaded_class("_functools", "_lru_cache_wrapper")
+    tensors = None
+    if any(name in modules for name in _FRAMEWORKS):
+        from cyclecheck._probe.agent.tensors import Tensors
+
+        tensors = Tensors()
+    gauges, array = _gauges(), loaded_class("numpy", "ndarray")
+    handlers = {n: {"": each} for n in _SIGNALS if callable(each := _get_handler(n))}
+    facts = {
+        "gauges": [meaning for meaning, _, _ in gauges],
+        "handlers": {number: id(holder) for number, holder in handlers.items()},
+        "c_heap": _native.c_heap(),
+        **_of_interpreter(),
+    }
+    writer = _native.Writer(
+        (*filter(None, [cache]), *(tensors.classes() if tensors else ())),
+        (*trusted_classes(), *filter(None, [array])),
+        getters(),
+        most,
+        -1,
+        (path, tuple([each[1:] for each in gauges]), array, tensors.held() if tensors else ()),
+    )
+    facts.update(blocks=getallocatedblocks(), time=monotonic(), is_dying=is_dying)
+    special = writer.heap()
+    facts["bounds"] = _bounds(special, cache)
+    notes = tensors.describe(writer, special, facts) if tensors else b""
+    facts["cost"] = thread_time() - began
+    writer.finish(ascii(facts).encode() + b"\n" + notes)
+
+
+def _gauges() -> "list[tuple[str, type, Any]]":
+    found = []
+    for meaning, module, name, member in _GAUGES:
+        cls = loaded_class(module, name)
+        if cls is not None and cls.__flags__ & _IMMUTABLE and (gauge := vars(cls).get(member)):
+            found.append((meaning, cls, gauge if callable(gauge) else gauge.__get__))
+    array, size_of = loaded("_ctypes", "Array"), loaded("_ctypes", "sizeof")
+    if array is not None and type(size_of) is type(len):
+        found.append(("length", array.__mro__[1], size_of))
+    return found
+
+
+def _of_interpreter() -> "dict[str, Any]":
+    cells = (loaded("linecache", "cache") or {}).copy()  # a shell's have no time of last change
+    return {
+        "modules": id(modules),
+        "command": _COMMAND,
+        "thread": get_ident(),
+        "threads": _threads(),
+        "fork_marks": {id(hook): when for when, hook in FORK_HOOKS.items()},
+        "exit_callbacks": _ncallbacks(),
+        "frozen": get_freeze_count(),
+        "sources": {
+            name: "".join(entry[2])
+            for name, entry in cells.items()
+            if type(name) is str and type(entry) is tuple and len(entry) == 4 and entry[1] is None
+        },
+    }
+
+
+def _threads() -> "dict[int, tuple[int, str]]":
+    """Return the address and the name of each Thread, by its identifier."""
+    found = {}
+    for ident, thread in (loaded("threading", "_active") or {}).copy().items():
+        name = object.__getattribute__(thread, "__dict__").get("_name")
+        if type(ident) is int and type(name) is str:
+            found[ident] = (id(thread), name)
+    return found
+
+
+def _bounds(special: "list[Any]", cache: "Any") -> "dict[int, tuple[int, int]]":
+    """Return the most entries, and the present number, of each `lru_cache`."""
+    found = {}
+    for each in special:
+        if type(each) is ref and type(function := each()) is cache:
+            _, _, bound, length = cache.cache_info(function)
+            found[id(function)] = (bound or 0, length)
+    return found
