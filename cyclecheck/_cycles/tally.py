@@ -46,13 +46,14 @@ class Tally:
         namer = Namer(garbage.reading, self._rules)
         return (NamedCycle(namer, cycle) for cycle in garbage.cycles)
 
-    def add(self, cycle: Cycle, imported: bool) -> None:
+    def add(self, cycle: Cycle, imported: bool, weight: int = 1) -> None:
+        """With a `weight`, the cycle is one of a sample, and stands for that many."""
         if imported and not self._rules.strict:
             self._set_aside[FIRST_IMPORT] += cycle.repeats or 1
             return
         explained = self._explain(cycle.shape, bool(cycle.repeats))
         for reason in explained.reasons:
-            self._set_aside[reason] += cycle.repeats or 1
+            self._set_aside[reason] += weight * (cycle.repeats or 1)
         for piece in explained.pieces:
             members, sharers = piece.members, len(piece.parts)
             size = sum(map(cycle.bytes.__getitem__, members)) // sharers
@@ -60,10 +61,10 @@ class Tally:
             occurrence = _Occurrence(cycle, members)
             for part in piece.parts:
                 total = self._total(part, occurrence, size)
-                total.count += cycle.repeats or 1
-                total.estimated |= cycle.estimated
-                total.objects += objects
-                total.bytes += size
+                total.count += weight * (cycle.repeats or 1)
+                total.estimated |= cycle.estimated or weight > 1
+                total.objects += weight * objects
+                total.bytes += weight * size
 
     def _explain(self, shape: Shape, is_repeat: bool) -> Explanation:
         if self._edits is None:

@@ -23,9 +23,9 @@ _SMALL_ROOT = 10_000  # bytes
 _SMALLEST = 1 / 2000  # of all bytes
 
 
-def find_largest(heap: Heap, rules: Rules, tensors: bool) -> Largest:
-    """With `tensors`, only the memory of tensors counts."""
-    return _Search(heap, rules, tensors).largest()
+def find_largest(heap: Heap, rules: Rules, tensors: bool, by_device: bool = False) -> Largest:
+    """With `tensors`, only the memory of tensors counts. Either flag splits that by device."""
+    return _Search(heap, rules, tensors).largest(tensors or by_device)
 
 
 def dominated_bytes(heap: Heap, sizes: Ints) -> Ints:
@@ -42,12 +42,12 @@ class _Search:
         self._tree, self._tensors = heap.whole_tree, tensors
         self._sizes = self._tensor_bytes(None) if tensors else heap.reading.sizes
 
-    def largest(self) -> Largest:
+    def largest(self, by_device: bool) -> Largest:
         heap, tree, notes = self._heap, self._tree, self._reading.notes
         alone = dominated_bytes(heap, self._sizes)
         places = heap.places(tree, self._sizes)
         # The places are the same, and in the same order, whatever the sizes.
-        devices = {device for device, _ in notes.memory.values()} if self._tensors else ()
+        devices = {device for device, _ in notes.memory.values()} if by_device else ()
         on_devices = {device: heap.places(tree, self._tensor_bytes(device)) for device in devices}
         total = places.total(tree)
         holders: dict[int, LargeHolder] = {}  # by place

@@ -75,9 +75,9 @@ class Series:
         return len(self.times)
 
     @property
-    def own_bytes(self) -> int:
-        """The size of what is kept of the last Reading."""
-        return 0 if self._earlier is None else self._earlier.size
+    def extensions(self) -> set[str]:
+        """The classes written in C of which some holder has gained instances."""
+        return {name.dotted for name in self._classes.values() if name.is_extension}
 
     def add(self, heap: Heap, name: bool = True, time: float | None = None) -> None:
         """Without `name`, only a later Reading can say what grew."""
@@ -169,9 +169,8 @@ class Series:
         resources = self.resources.growing(
             lambda c: self._resource_rule.holds(steps_of(c), self.times)
         )
-        extensions = {name.dotted for name in self._classes.values() if name.is_extension}
         more_at_exit = GrowthRule(self._rule.misses).holds(steps_of(self._exit_callbacks))
-        found = by_cause(list(named.values()), resources, extensions, more_at_exit)
+        found = by_cause(list(named.values()), resources, self.extensions, more_at_exit)
         if self._drifts is None or any(not (each.set_aside or each.gain.bound) for each in found):
             return found  # what leaks holds references too, and not all of them show
         return [*found, *self._drifts.found(beside_growth=bool(found))]

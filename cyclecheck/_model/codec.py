@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast, get_args
 
 from cyclecheck._files import FormatError
-from cyclecheck._model.findings import Detail, Edge, Finding, Kind, Payload, Result, Timeline
+from cyclecheck._model.findings import Detail, Edge, Finding, Kind, Payload, Result
 from cyclecheck._model.text import printable
+from cyclecheck._model.watching import Curve, Peak, PeakHolder, Timeline
 
 FORMAT = "cyclecheck-report"
 VERSION = 2
@@ -29,7 +30,7 @@ def encode(result: Result) -> dict[str, object]:
         "versions": dict(sorted(result.versions.items())),
         "notes": list(result.notes),
         "set_aside": dict(sorted(result.set_aside.items())),
-        **_unless_empty(by_cut=result.by_cut, timeline=_plain(result.timeline)),
+        **_unless_empty(by_cut=result.by_cut, timeline=_plain(result.timeline), undecided=result.undecided, small=dict(result.small), peaks=_plain(result.peaks),),
         "findings": [_encode_finding(finding) for finding in result.findings],
     }
 
@@ -129,16 +130,45 @@ def decode(data: object) -> Result:
         versions=document["versions"].mapping(Field.text),
         by_cut=document.optional("by_cut", Field.flag, False),
         timeline=document.optional("timeline", _timeline, None),
+        undecided=document.optional("undecided", Field.flag, False),
+        small=document.optional("small", lambda entry: entry.mapping(Field.number), {}),
+        peaks=document.optional("peaks", lambda entry: entry.each(_peak), ()),
     )
 
 
+def _over_time(entry: Field, key: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    times, values = entry["milliseconds"].each(Field.number), entry[key].each(Field.signed)
+    if not 2 <= len(times) == len(values):
+        raise entry[key].wrong("as long as the milliseconds, and of two readings at least")
+    return times, values
+
+
 def _timeline(entry: Field) -> Timeline:
-    times = entry["milliseconds"].each(Field.number)
-    resident = entry["resident"].each(Field.signed)
-    if not 2 <= len(times) == len(resident):
-        raise entry["resident"].wrong("as long as the milliseconds, and of two readings at least")
-    parts = (entry[key].signed() for key in ("named", "objects", "garbage", "native"))
-    return Timeline(times, resident, *parts)
+    times, resident = _over_time(entry, "resident")
+    named, objects, garbage, native = (
+        entry[key].signed() for key in ("named", "objects", "garbage", "native")
+    )
+    unreturned = entry.optional("unreturned", Field.signed, 0)
+    processes = entry.optional("processes", Field.number, 1)
+    return Timeline(times, resident, named, objects, garbage, native, unreturned, processes)
+
+
+def _curve(entry: Field) -> Curve:
+    return Curve(entry["process"].text(), *_over_time(entry, "series"))
+
+
+def _peak(entry: Field) -> Peak:
+    def holder(field: Field) -> PeakHolder:
+        return PeakHolder(field["bytes"].number(), field["path"].text(), field["device"].text())
+
+    return Peak(
+        bytes=entry["bytes"].number(),
+        process=entry["process"].text(),
+        milliseconds=entry["milliseconds"].number(),
+        sequel=entry["sequel"].text(),
+        read_at=entry["read_at"].number(),
+        holders=entry["holders"].each(holder),
+    )
 
 
 def _finding(entry: Field) -> Finding:
@@ -192,4 +222,7 @@ def _finding(entry: Field) -> Finding:
         _foreign=entry.optional("foreign", Field.flag, False),
         _rate=entry.optional("rate", Field.number, 0),
         _holder=entry.optional("holder", Field.flag, False),
+        _memory=entry.optional("memory", Field.text, ""),
+        _curves=entry.optional("curves", lambda field: field.each(_curve), ()),
+        _processes=entry.optional("processes", Field.number, 0),
     )

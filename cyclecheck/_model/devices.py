@@ -4,6 +4,11 @@ from array import array
 from collections.abc import Mapping, Sequence
 
 
+def is_host(device: str) -> bool:
+    """Say whether a tensor's memory is the process's own. Each framework spells that its way."""
+    return "cpu" in device.lower() or device == "?"
+
+
 class DeviceHistory:
     """What each device had in use at each reading of the heap, and what tensors owned of it."""
 

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cyclecheck._model.text import size
+from cyclecheck._model.watching import MOST_PEAKS, Curve, Peak, Timeline, add_timelines, largest_curves
 
 Kind = Literal["cycle", "retained", "hidden", "growth", "resource"]
+
+_MOST_SMALL = 50  # holders that are listed by name
 
 
 @dataclass(frozen=True, order=True, slots=True)
@@ -86,22 +89,9 @@ class Finding:
     # A watch gives the growth in `unit` an hour. The positions are then in milliseconds.
     _rate: int = field(default=0, repr=False)
     _holder: bool = field(default=False, repr=False)  # it is only large, and no leak
-
-
-@dataclass(frozen=True, slots=True)
-class Timeline:
-    """The process over a watch, and the bytes that each part of it gained."""
-
-    milliseconds: tuple[int, ...]
-    resident: tuple[int, ...]
-    named: int
-    objects: int  # the others that something holds
-    garbage: int
-    native: int
-
-    @property
-    def growth(self) -> int:
-        return self.resident[-1] - self.resident[0]
+    _memory: str = field(default="", repr=False)  # what it is, if no holder has it: "on the C heap"
+    _curves: tuple[Curve, ...] = field(default=(), repr=False)  # of a watch's largest processes
+    _processes: int = field(default=0, repr=False)  # all those in which a watch found it
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +105,9 @@ class Result:
     by_cut: bool = False  # each finding is one edit, and the report opens with a table of them
     accepted: frozenset[str] = frozenset()  # the baseline's fingerprints that were met; not stored
     timeline: Timeline | None = None
+    undecided: bool = False  # not all was seen, so it is no pass even without findings
+    small: Mapping[str, int] = field(default_factory=dict)  # the gains of holders under min_bytes
+    peaks: tuple[Peak, ...] = ()
 
 
 def doubt_notes(doubts: Iterable[str]) -> tuple[str, ...]:
@@ -167,7 +160,15 @@ def _add_up(group: list[Finding]) -> Finding:
         _aliases=(*first, *sorted({alias for f in group for alias in f._aliases} - {*first})),
         _foreign=all(f._foreign for f in group),
         _rate=sum(f._rate for f in group),
+        _curves=largest_curves(curve for f in group for curve in _curves_of(f)),
+        _processes=sum(f._processes for f in group),
     )
+
+
+def _curves_of(finding: Finding) -> tuple[Curve, ...]:
+    detail = finding._detail
+    has_own = finding._rate and len(detail.series) > 1 and not finding._curves
+    return (Curve("", detail.positions, detail.series),) if has_own else finding._curves
 
 
 def _clearest(cycles: Sequence[Finding]) -> Finding:
@@ -212,8 +213,10 @@ def one_name(names: Sequence[str]) -> str:
 def merge_results(results: Iterable[Result]) -> Result:
     results = list(results)
     set_aside: Counter[str] = Counter()
+    small: Counter[str] = Counter()
     versions: dict[str, set[str]] = {}
     for result in results:
+        small.update(result.small)
         set_aside.update(result.set_aside)
         for name, version in result.versions.items():
             versions.setdefault(name, set()).update(version.split(", "))
@@ -224,5 +227,8 @@ def merge_results(results: Iterable[Result]) -> Result:
         versions={name: ", ".join(sorted(versions[name])) for name in sorted(versions)},
         by_cut=any(result.by_cut for result in results),
         accepted=frozenset(key for result in results for key in result.accepted),
-        timeline=results[0].timeline if len(results) == 1 else None,  # It is of one process.
+        timeline=add_timelines([result.timeline for result in results if result.timeline]),
+        undecided=any(result.undecided for result in results),
+        small=dict(sorted(small.items(), key=lambda pair: (-pair[1], pair[0]))[:_MOST_SMALL]),
+        peaks=tuple(sorted((p for r in results for p in r.peaks), reverse=True)[:MOST_PEAKS]),
     )

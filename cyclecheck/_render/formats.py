@@ -13,7 +13,7 @@ from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
 
 PICTURES = (".svg", ".png", ".pdf")
-SUFFIXES = (".txt", ".json", ".dot", *PICTURES, ".md", ".html")
+SUFFIXES = (".txt", ".json", ".dot", *PICTURES, ".md", ".html", ".prom")
 
 
 def check_suffix(path: Path) -> str:
@@ -34,7 +34,7 @@ def check_all(paths: Iterable[Path]) -> None:
 
 
 def save(result: Result, path: Path, suffix: str | None = None) -> None:
-    from cyclecheck._render import dot, engine, html, markdown, text
+    from cyclecheck._render import dot, engine, html, markdown, prometheus, text
 
     match suffix or check_suffix(path):
         case ".txt":
@@ -45,6 +45,8 @@ def save(result: Result, path: Path, suffix: str | None = None) -> None:
             data = markdown.render(with_versions(result)).encode()
         case ".html":
             data = html.page(with_versions(result)).encode()
+        case ".prom":
+            data = prometheus.render(result).encode()
         case ".dot":
             data = dot.result_source(result).encode()
         case picture:

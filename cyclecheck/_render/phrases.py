@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 from cyclecheck._model.findings import Edge, Finding, Payload, Result
 from cyclecheck._model.text import counted, duration, size
+from cyclecheck._model.watching import Peak
 
 _NOT_SHOWN_BY_STRICT = ("ignore=", "min_bytes=", "other packages", "the baseline")
+_MOST_NAMED = 4  # in one line
 _RESOURCES = {
     "threads": ("thread", "threads", "running"),
     "tasks": ("task", "tasks", "pending"),
+    "greenlets": ("greenlet", "greenlets", "waiting"),
     "descriptors": ("descriptor", "descriptors", "open"),
     "processes": ("child process", "child processes", "there"),
 }
@@ -40,14 +43,16 @@ def headline(result: Result) -> str:
     if holders := [f for f in result.findings if f._holder]:
         parts.append(f"{counted(len(holders), 'holder')} of {_bytes(holders)}")
     leaks = [f for f in result.findings if f.kind not in ("cycle", "resource") and not f._holder]
+    nothing = "no verdict" if result.undecided else "no findings"
     if timeline := result.timeline:
-        parts = [counted(len(leaks), "leak"), *parts] if leaks else parts or ["no findings"]
+        parts = [counted(len(leaks), "leak"), *parts] if leaks else parts or [nothing]
         change = f"{'grew' if timeline.growth >= 0 else 'shrank'} by {size(abs(timeline.growth))}"
-        parts.append(f"the process {change} in {duration(timeline.milliseconds[-1] / 1000)}")
+        who = "the process" if timeline.processes == 1 else f"{timeline.processes:,} processes"
+        parts.append(f"{who} {change} in {duration(timeline.seconds)}")
     elif leaks:
         total = sum(f.bytes for f in leaks)
         parts.append(f"{counted(len(leaks), 'leak')}; {size(total)} never freed")
-    return "; ".join(parts) or "no findings"
+    return "; ".join(parts) or nothing
 
 
 def _breakdown(result: Result) -> str:
@@ -59,6 +64,7 @@ def _breakdown(result: Result) -> str:
         "in other objects": timeline.objects,
         "in garbage that waits": timeline.garbage,
         "native": timeline.native,
+        "freed and not returned": timeline.unreturned,
     }
     parts["unexplained"] = timeline.growth - sum(parts.values())
     told = [f"{size(n)} {name}" for name, n in parts.items() if 200 * abs(n) >= timeline.growth]
@@ -70,6 +76,8 @@ def subject(finding: Finding) -> str:
     detail = finding._detail
     if finding.kind == "resource":
         return _resources(finding._resource, finding.count)
+    if finding._memory:
+        return f"memory {finding._memory}"
     return detail.expression or next(iter(detail.nodes), "memory that no object holds")
 
 
@@ -99,6 +107,7 @@ def totals(finding: Finding) -> str:
         return ", ".join([*words, f"and {_pace(finding)}"] if finding._rate else words)
     if finding._holder or finding._rate:
         amount = f"{held} in {objects}" if finding.objects else held
+        amount = f"{amount} {finding._memory}".rstrip()
         return f"{amount}, and {_pace(finding)}" if finding._rate else amount
     if finding._detail.unit == "references":
         return "a reference count that drifts"
@@ -153,7 +162,17 @@ def facts(finding: Finding) -> list[tuple[str, str]]:
     rows = [("Path", detail.expression)] if detail.expression else []
     rows += [("Holds", _holds(payload, finding)) for payload in detail.payloads]
     rows += detail.facts
+    if finding._processes > 1:
+        rows.append(("In", _processes(finding)))
     return [*rows, ("Fix", detail.fix)] if detail.fix else rows
+
+
+def _processes(finding: Finding) -> str:
+    spell = size if finding._detail.unit == "bytes" else "{:,}".format
+    named = [curve for curve in finding._curves[:_MOST_NAMED] if curve.process]
+    largest = ", ".join(f"{curve.process} ({spell(curve.series[-1])})" for curve in named)
+    joint = ", most of all " if len(named) < finding._processes else ": "
+    return f"{finding._processes:,} processes{joint if named else ''}{largest}"
 
 
 def tests(finding: Finding) -> str:
@@ -163,7 +182,27 @@ def tests(finding: Finding) -> str:
 
 def closing(result: Result) -> list[str]:
     """Return the lines that follow the findings."""
-    return [line for line in (_breakdown(result), _set_aside(result)) if line]
+    peaks = [line for peak in result.peaks for line in _peak(peak)]
+    return [*peaks, *filter(None, (_breakdown(result), _set_aside(result), _small(result)))]
+
+
+def _peak(peak: Peak) -> list[str]:
+    return [
+        f"Process {peak.process} peaked at {size(peak.bytes)} after "
+        f"{duration(peak.milliseconds / 1000)}, and then {peak.sequel}. "
+        f"What held memory at {size(peak.read_at)}:",
+        *(
+            f"    {size(each.bytes):>9}{each.device and f' on {each.device}'}  {each.path}"
+            for each in peak.holders
+        ),
+    ]
+
+
+def _small(result: Result) -> str:
+    named = [f"{name} ({size(gain)})" for name, gain in list(result.small.items())[:_MOST_NAMED]]
+    more = len(result.small) - len(named)
+    rest = f", and {counted(more, 'more holder')}" if more else ""
+    return f"Growing, but under min_bytes: {', '.join(named)}{rest}" if named else ""
 
 
 def _set_aside(result: Result) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from html import escape
 
-from cyclecheck._model.findings import Finding, Result, Timeline
+from cyclecheck._model.findings import Finding, Result
 from cyclecheck._model.text import duration, size
+from cyclecheck._model.watching import Timeline
 from cyclecheck._render import phrases
 
 _MAX_BARS = 20
@@ -20,6 +21,9 @@ def growth(finding: Finding, timeline: Timeline | None) -> str:
     lines: list[_Line] = [("", detail.positions, detail.series)]
     if not finding._rate:
         return _plot(lines, detail.unit, f"Growth in {detail.unit} over iterations", timed=False)
+    if len(finding._curves) > 1:
+        lines = [("", curve.milliseconds, curve.series) for curve in finding._curves]
+        return _plot(lines, detail.unit, f"Growth in {detail.unit}, in each process", timed=True)
     if timeline is None or detail.unit != "bytes":
         return _plot(lines, detail.unit, f"Growth in {detail.unit} over time", timed=True)
     lines.insert(0, _resident(timeline))

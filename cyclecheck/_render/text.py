@@ -82,7 +82,7 @@ def _lay_out(result: Result, max_lines: int | None, chart_lines: int) -> _Layout
     tabled = result.by_cut and (len(findings) > 1 or any(f._tests for f in findings))
     if max_lines is None:
         return _Layout(findings if tabled else (), findings)
-    room = max_lines - 5 - len(result.notes[:_MAX_NOTES]) - (1 if result.timeline else 0)
+    room = max_lines - 4 - len(result.notes[:_MAX_NOTES]) - max(len(phrases.closing(result)), 1)
 
     def cost(number: int) -> int:
         heading = 2 if cut_table.starts_foreign(findings, number) else 0

@@ -28,6 +28,11 @@ class Answer(NamedTuple):
     modules: dict[str, str]  # the file of each
     texts: dict[str, str]  # the sources without files
 
+    @property
+    def files(self) -> int:
+        """The number of files that the program has imported."""
+        return len({file for name, file in self.modules.items() if package(name) != "cyclecheck"})
+
 
 def load(file: BinaryIO) -> Answer:
     """Raise DamagedReading unless the file is whole."""

@@ -1,71 +1,46 @@
-"""What a watch has seen so far, and the result that follows from it."""
+"""What a watch has seen of one process since its start-up, and the result that follows."""
 
 import copy
-import sys
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import zip_longest
 
-from cyclecheck._heap.loading import from_columns
 from cyclecheck._heap.roots import Heap
 from cyclecheck._leaks.device_growth import device_note, unowned_growth
-from cyclecheck._leaks.explain import as_growth, expression
-from cyclecheck._leaks.results import leak_result, unheld
-from cyclecheck._leaks.rule import MIN_WATCH_READINGS, gain_of_late, late_rate, steps_of, watching
+from cyclecheck._leaks.explain import expression
+from cyclecheck._leaks.results import leak_result
+from cyclecheck._leaks.rule import MIN_WATCH_READINGS, late_rate, steps_of, watching
 from cyclecheck._leaks.series import Series
-from cyclecheck._model.devices import DeviceHistory
-from cyclecheck._model.findings import Finding, Result, Timeline, doubt_notes, merge_results
+from cyclecheck._model.devices import DeviceHistory, is_host
+from cyclecheck._model.findings import Finding, Result, doubt_notes, merge_results
+from cyclecheck._model.resources import Resource
 from cyclecheck._model.rules import Rules
 from cyclecheck._model.shapes import Route
 from cyclecheck._model.survivors import Held, Survivors, Unended
 from cyclecheck._model.text import counted, size
-from cyclecheck._probe.allocators import devices, native
+from cyclecheck._model.watching import Timeline
 from cyclecheck._probe.allocators.blocks import LARGEST_BLOCK
-from cyclecheck._probe.allocators.process import resident
 from cyclecheck._probe.interpreter import FREE_THREADED
-from cyclecheck._probe.reading import Request, probe_heap
-from cyclecheck._probe.resources.listing import AllResources
-from cyclecheck._watch import threads
+from cyclecheck._watch import unheld
+from cyclecheck._watch.garbage import WaitingGarbage
+from cyclecheck._watch.loading import Answer
+from cyclecheck._watch.resources import resources_of
+from cyclecheck._watch.unheld import Point, Rise
+
+LONGER = "Watch for longer, or set a shorter period."
 
 # When there are this many readings they are thinned out, to some evenly spaced ones and the latest.
 _MAX_READINGS, _KEPT_OLD, _KEPT_LATEST = 48, 19, 12
 # Early readings cost CPU, so they draw on a budget that each scheduled reading refills by a tenth.
 _MAX_EARLY_READINGS = 6
 _MIN_RESOURCES = 5  # a pool or a burst of requests explains fewer
-# The probe asks to keep the GIL for some times what it took for the last Reading.
-_HOLD_MARGIN = 4
-_SHORTEST_HOLD, _FIRST_HOLD = 0.2, 2.0  # seconds
-_NATIVE_NOISE = 5_000_000  # bytes
-_LONGER = "Watch for longer, or set a shorter period."
-_NATIVE = (
-    "no Python object accounts for it. Run the program under a native profiler, such as "
-    "`memray run --native` or heaptrack, to find the allocation."
-)
-
-
-class Point(NamedTuple):
-    """The process at one reading. All but the first two are bytes."""
-
-    time: float  # seconds since the first
-    modules: int
-    resident: int
-    reached: int
-    garbage: int
-    native: int
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    result: Result
-    decided: bool  # there were enough readings
 
 
 class Record:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._enough = rules.min_bytes // 4
+        self._noise = max(unheld.NOISE, self._enough)
         self._series = Series(
             rules,
             watching(self._enough),
@@ -73,126 +48,150 @@ class Record:
             min_resources=_MIN_RESOURCES,
             drifts=False,
         )
-        self._points: list[Point] = []
+        self.points: list[Point] = []
         self._devices = DeviceHistory()
-        self._growing: list[Survivors] = []
-        self._began = 0.0
-        self._hold = _FIRST_HOLD
+        self._garbage = WaitingGarbage(rules)
         self.eager = True  # the next reading should come soon, although that is dear
         self._credit = float(_MAX_EARLY_READINGS)
 
-    def read(self) -> None:
-        if len(self._points) >= _MAX_READINGS:
+    def add(
+        self, answer: Answer, time: float, memory: int, descriptors: Mapping[int, Resource]
+    ) -> None:
+        if len(self.points) >= _MAX_READINGS:
             kept = _spread_out(self._times)
             self._series.keep(kept, _KEPT_LATEST)
             self._devices.keep(kept)
-            self._points = [self._points[number] for number in kept]
-        series, now = self._series, time.monotonic()
-        self._began = self._began or now
-        in_memory, on_heap = resident() - series.own_bytes, native.heap_in_use()
-        garbage, objects_on_c_heap = self._add_reading(now - self._began)
-        native.trim()  # or the Reading's arrays would stay resident, and look like growth
-        others = 0 if on_heap is None else on_heap - objects_on_c_heap
-        self._points.append(
-            Point(now - self._began, len(sys.modules), in_memory, series.bytes, garbage, others)
+            self.points = [self.points[number] for number in kept]
+        reading, facts, heap = answer.reading, answer.facts, Heap(answer.reading)
+        forsaken = _forsaken(answer, heap)
+        in_use = {n: each for n, each in descriptors.items() if n not in forsaken.values()}
+        reading.notes.resources = resources_of(answer, in_use)
+        self._series.add(heap, time=time)
+        self._devices.add(facts.allocated, reading.notes.on_devices)
+        in_use_on_heap, free = facts.c_heap
+        self.points.append(
+            Point(
+                time=time,
+                files=answer.files,
+                objects=len(reading),
+                blocks=facts.blocks,
+                memory=memory,
+                reached=self._series.bytes,
+                garbage=heap.whole_tree.unreached(reading.sizes),
+                on_devices=sum(n for at, n in reading.notes.memory.values() if not is_host(at)),
+                native=in_use_on_heap and in_use_on_heap - _on_c_heap(answer),
+                free=free,
+            )
         )
-        self._growing = [each for each in series.growing() if self._is_worth_judging(each)]
+        garbage = [point.garbage for point in self.points]
+        self._garbage.see(heap, garbage[-1], self._series.grows(garbage), forsaken)
         self._plan()
 
-    def _add_reading(self, moment: float) -> tuple[int, int]:
-        """Return the bytes of the garbage, and those of the objects on the C heap, ours too."""
-        resources = AllResources(with_descriptors=True)
-        with threads.undisturbed(self._hold):
-            began = time.thread_time()
-            written = probe_heap(Request(resources=resources))
-            took = time.thread_time() - began
-        self._hold = min(max(_SHORTEST_HOLD, _HOLD_MARGIN * took), threads.LONGEST_HOLD)
-        heap = Heap(reading := from_columns(*written))
-        self._series.add(heap, time=moment)
-        self._devices.add(devices.allocated(), reading.notes.on_devices)
-        large = [n for n in reading.sizes if n > LARGEST_BLOCK]
-        if FREE_THREADED:  # its own allocator has all but the buffers of extensions
-            foreign = [kind.cls.module != "builtins" for kind in reading.kind_table]
-            pairs = zip(reading.sizes, reading.kinds, strict=True)
-            large = [n for n, kind in pairs if n > LARGEST_BLOCK and foreign[kind]]
-        return heap.whole_tree.unreached(reading.sizes), sum(large)
-
-    def _is_worth_judging(self, survivors: Survivors) -> bool:
-        gained = survivors.bytes + survivors.others_part
-        return isinstance(survivors, Unended) or gained >= self._rules.min_bytes // 50
-
     def _plan(self) -> None:
-        """Be eager just after start-up, and while a holder has begun to grow."""
-        since_start_up = len(self._points) - 1 - self._last_import()
-        self._credit = (
-            min(self._credit + 0.1, _MAX_EARLY_READINGS) if since_start_up else _MAX_EARLY_READINGS
-        )
-        wanted = since_start_up < MIN_WATCH_READINGS or bool(self._new_risers())
+        """Be eager just after start-up, and while something has begun to grow."""
+        self._credit = min(self._credit + 0.1, _MAX_EARLY_READINGS)
+        wanted = len(self.points) <= MIN_WATCH_READINGS or bool(self._new_risers())
         self.eager = wanted and self._credit >= 1
         self._credit -= self.eager
 
-    def _last_import(self) -> int:
-        """Return the first reading after the last burst of imports."""
-        pairs = enumerate(pairwise(self._points), 1)
-        return max((n for n, (one, two) in pairs if two.modules > one.modules + 5), default=0)
-
     def _new_risers(self) -> list[list[int]]:
-        """Return the steps of the holders that have just gained much, too seldom to be judged."""
+        """Return the steps of the figures that have just gained much, too seldom to be judged."""
+        holders = [each.gain.series for each in self._series.growing() if each.gain.how]
+        figures = [(steps_of(series), self._enough) for series in holders]
+        figures.append((steps_of([point.memory for point in self.points]), self._noise))
         return [
             steps
-            for steps in (steps_of(each.gain.series) for each in self._growing if each.gain.how)
-            if steps[-1] > self._enough and sum(s > 0 for s in steps) < MIN_WATCH_READINGS - 1
+            for steps, much in figures
+            if steps and steps[-1] > much and sum(s > much // 4 for s in steps) < MIN_WATCH_READINGS - 1
         ]
-
-    def close(self) -> None:
-        self._series.close()
 
     @property
     def _times(self) -> list[float]:
         return self._series.times
 
-    def verdict(self) -> Verdict:
-        points = self._points
-        if len(points) < MIN_WATCH_READINGS:
+    def result(self) -> Result:
+        if len(self.points) < MIN_WATCH_READINGS:
             note = (
-                f"Too few readings to tell: {len(points)}, and it takes {MIN_WATCH_READINGS}. "
-                f"{_LONGER}"
+                f"Too few readings to tell: {len(self.points)} since start-up, and it takes "
+                f"{MIN_WATCH_READINGS}. {LONGER}"
             )
-            return Verdict(Result(notes=(note,), timeline=self._timeline(())), False)
-        everything = self._growing
-        groups = [group for group in everything if not isinstance(group, Unended)]
-        growing = [group for group in groups if self._series.grows(group.gain.series)]
-        if len(growing) > 1 or len(everything) > len(groups):
+            return Result(notes=(note,), timeline=self._timeline((), 0), undecided=True)
+        everything = self._series.growing()
+        resources = [group for group in everything if isinstance(group, Unended)]
+        holders = [group for group in everything if not isinstance(group, Unended)]
+        growing = [group for group in holders if self._series.grows(group.gain.series)]
+        resting = [group for group in holders if not self._series.grows(group.gain.series)]
+        if len(growing) > 1 or resources:
             growing = [group for group in growing if not _is_weak_registry(group)]
-        held = leak_result(growing, self._rules, growth=True)
-        named = merge_results(
-            [held, *(self._resource(g) for g in everything if isinstance(g, Unended))]
-        )
         filling = [
             d for d in self._devices.devices() if self._series.grows(self._devices.allocated(d))
         ]
-        others = self._unowned(filling) or self._native()
-        result = merge_results([named, leak_result((), self._rules, others=others)])
-        findings = tuple(map(self._timed, result.findings))
+        others, beyond = self._beside_holders(growing, resources)
+        growing = [group for group in growing if _gain(group) >= self._rules.min_bytes // 50]
+        held = leak_result(growing, self._rules, growth=True)
+        named = merge_results([held, *map(self._resource, resources)])
+        rest = leak_result((), self._rules, others=[*others, *self._unowned(filling)])
+        result = merge_results([named, rest])
+        result = replace(result, findings=tuple(map(self._timed, result.findings)))
         waiting = self._open_questions()
         notes = (
             *doubt_notes(self._series.doubts),
             *waiting,
             *(device_note(device, self._devices) for device in filling),
-            *self._level_notes(
-                [group for group in groups if not self._series.grows(group.gain.series)]
-            ),
-            *self._garbage_notes(),
+            *self._level_notes(resting),
         )
-        timeline = self._timeline(named.findings)
-        return Verdict(Result(findings, result.set_aside, notes, timeline=timeline), not waiting)
+        return replace(
+            merge_results([result, self._garbage.result]),
+            notes=notes,
+            timeline=self._timeline(named.findings, beyond),
+            undecided=bool(waiting),
+            small=self._small(growing),
+        )
+
+    def _beside_holders(
+        self, growing: list[Survivors], resources: list[Unended]
+    ) -> tuple[list[Finding], int]:
+        """Return the findings without a holder, and the bytes that a holder is charged with."""
+        known = [
+            group.gain.series
+            for group in (*growing, *resources)
+            if _gain(group) >= self._rules.min_bytes or group.set_aside or group.gain.bound
+        ]
+        zeros = [0] * len(self.points)
+        total = [sum(values) for values in zip_longest(zeros, *known, fillvalue=0)]
+        findings, charged = [], 0
+        for rise in unheld.rises(self.points, total, self._noise):
+            in_step = [
+                group
+                for group in sorted((*resources, *growing), key=lambda group: -group.count)
+                if not group.set_aside and unheld.is_in_step(self._counts(group), rise)
+            ]
+            owner = next(filter(self._may_own_memory, in_step), None)
+            if owner is not None and rise.sort is not unheld.SPREAD:
+                _charge(owner, rise)
+                charged += rise.values[-1] - rise.values[0]
+            else:
+                names = ", ".join(_name(group) for group in in_step[:3] if isinstance(group, Held))
+                facts = [("Also", f"rising in step with it: {names}")] if names else []
+                findings.append(unheld.finding_of(rise, self._rules, facts))
+        return findings, charged
+
+    def _counts(self, group: Survivors) -> Sequence[int]:
+        if isinstance(group, Unended):
+            return self._series.resources.counts[group.resource.key]
+        return group.gain.series
+
+    def _may_own_memory(self, group: Survivors) -> bool:
+        """A thread has a stack, and an extension's object has whatever the extension gives it."""
+        if isinstance(group, Unended):
+            return group.resource.kind in ("threads", "greenlets")
+        return not self._series.extensions.isdisjoint(group.gain.types)
 
     def _resource(self, group: Unended) -> Result:
         """Its plot shows how many there are, and it counts however few bytes they take."""
         rules = copy.copy(self._rules)
         rules.min_bytes = 0
-        result = leak_result([group], rules)
-        counts = self._series.resources.counts[group.resource.key]
+        result, counts = leak_result([group], rules), self._counts(group)
         series, unit = tuple(n - counts[0] for n in counts), group.resource.kind
         findings = tuple(
             replace(f, _detail=replace(f._detail, series=series, unit=unit))
@@ -201,10 +200,13 @@ class Record:
         return replace(result, findings=findings)
 
     def _timed(self, finding: Finding) -> Finding:
-        positions = tuple(round(1000 * time) for time in self._times)
         hourly = round(3600 * late_rate(self._times, finding._detail.series))
-        detail = replace(finding._detail, positions=positions)
+        detail = replace(finding._detail, positions=self._milliseconds)
         return replace(finding, _detail=detail, _rate=max(hourly, 1))
+
+    @property
+    def _milliseconds(self) -> tuple[int, ...]:
+        return tuple(round(1000 * time) for time in self._times)
 
     def _unowned(self, filling: Sequence[str]) -> list[Finding]:
         """Return a finding for each device that grows by much more than its tensors do."""
@@ -215,26 +217,22 @@ class Record:
             if history.is_mostly_unowned(device) and self._series.grows(history.unowned(device))
         ]
 
-    def _native(self) -> list[Finding]:
-        """Return a finding if the C heap rises after start-up, by more than objects do."""
-        points, last_import = self._points, self._last_import()
-        times, values = self._times[last_import:], [p.native for p in points[last_import:]]
-        least = max(_NATIVE_NOISE, self._enough)
-        if not watching(least).holds(steps_of(values), times):
-            return []
-        objects = gain_of_late(times, [p.reached + p.garbage for p in points[last_import:]])
-        if gain_of_late(times, values) < max(least, objects):
-            return []
-        finding = unheld("native heap", self._rules, held=values[-1] - values[0], fix=_NATIVE)
-        return [as_growth(finding, [values[0]] * last_import + values, "bytes")]
+    def _small(self, growing: Sequence[Survivors]) -> dict[str, int]:
+        return {
+            _name(group): group.bytes
+            for group in growing
+            if isinstance(group, Held)
+            and _gain(group) < self._rules.min_bytes
+            and not (group.set_aside or group.gain.bound)
+        }
 
     def _open_questions(self) -> list[str]:
         """Return a note if the readings so far are no ground to say that nothing else grows."""
         least, times = max(self._rules.min_bytes, 100_000), self._times
-        sparse = times[-1] - times[-3] > times[-1] / 4  # two intervals are much of the run
+        sparse = times[-1] - times[-3] > (times[-1] - times[0]) / 4  # they are much of the run
         rising = [steps for steps in self._new_risers() if sparse and steps[-2] > self._enough]
         return [
-            f"Too few readings to tell about a holder that has gained {size(sum(steps))}. {_LONGER}"
+            f"Too few readings to tell about a gain of {size(sum(steps))}. {LONGER}"
             for steps in rising
             if sum(steps) >= least
         ][:1]
@@ -243,32 +241,56 @@ class Record:
         """A service that was left idle looks like one that has started up, so say what rests."""
         least = max(self._rules.min_bytes, 1_000_000)
         named = [
-            f"{expression(_to_holder(group))} ({size(group.bytes)})"
+            f"{_name(group)} ({size(group.bytes)})"
             for group in groups
             if group.bytes >= least and isinstance(group, Held) and not group.set_aside
         ]
         more = f", and {counted(len(named) - 3, 'more holder')}" if len(named) > 3 else ""
         return [f"Grew, but not to the end: {', '.join(named[:3])}{more}."] if named else []
 
-    def _garbage_notes(self) -> list[str]:
-        garbage = [point.garbage for point in self._points]
-        if garbage[-1] < max(self._rules.min_bytes, 1_000_000) or not self._series.grows(garbage):
-            return []
-        return [f"{size(garbage[-1])} wait for the collector. `cyclecheck run` names the cycles."]
-
-    def _timeline(self, findings: Sequence[Finding]) -> Timeline | None:
-        if len(self._points) < 2:
+    def _timeline(self, findings: Sequence[Finding], beyond: int) -> Timeline | None:
+        """`beyond` is the part of the findings that is in no object."""
+        if len(self.points) < 2:
             return None
-        first, last = self._points[0], self._points[-1]
+        first, last = self.points[0], self.points[-1]
         named = sum(finding.bytes for finding in findings)
+        rest = max(last.unexplained - first.unexplained - beyond, 0)
+        native = max(min(last.native - first.native, rest), 0)
         return Timeline(
-            milliseconds=tuple(round(1000 * time) for time in self._times),
-            resident=tuple(point.resident for point in self._points),
+            milliseconds=self._milliseconds,
+            resident=tuple(point.memory for point in self.points),
             named=named,
-            objects=last.reached - first.reached - named,
+            objects=last.reached - first.reached - (named - beyond),
             garbage=last.garbage - first.garbage,
-            native=last.native - first.native,
+            native=native,
+            unreturned=max(min(last.free - first.free, rest - native), 0),
         )
+
+
+def _forsaken(answer: Answer, heap: Heap) -> dict[int, int]:
+    """Return the descriptors that only garbage has, by the nodes that own them."""
+    numbers = answer.measures.get("descriptor", {})
+    pairs = zip(answer.reading.nodes_at(numbers), numbers.values(), strict=True)
+    return {node: number for node, number in pairs if node >= 0 and not heap.whole_tree.reached(node)}
+
+
+def _on_c_heap(answer: Answer) -> int:
+    """Return the bytes of the objects that are too large for Python's own allocator."""
+    reading = answer.reading
+    elsewhere = sum(n for at, n in reading.notes.memory.values() if not is_host(at))
+    if not FREE_THREADED:
+        return sum(filter(LARGEST_BLOCK.__lt__, reading.sizes)) - elsewhere
+    # Here that allocator has all but the buffers of extensions.
+    foreign = [kind.cls.module != "builtins" for kind in reading.kind_table]
+    pairs = zip(reading.sizes, reading.kinds, strict=True)
+    return sum(n for n, kind in pairs if n > LARGEST_BLOCK and foreign[kind]) - elsewhere
+
+
+def _charge(group: Survivors, rise: Rise) -> None:
+    gained = [value - rise.values[0] for value in rise.values]
+    series = tuple(map(sum, zip_longest(group.gain.series, gained, fillvalue=0)))
+    group.bytes += gained[-1]
+    group.gain = replace(group.gain, series=series, beyond=f"{size(gained[-1])} {rise.sort.words}")
 
 
 def _spread_out(times: Sequence[float]) -> list[int]:
@@ -280,10 +302,14 @@ def _spread_out(times: Sequence[float]) -> list[int]:
     return kept
 
 
+def _gain(group: Survivors) -> int:
+    return group.bytes + group.others_part
+
+
 def _is_weak_registry(group: Survivors) -> bool:
     """A WeakSet, such as asyncio's of its tasks, grows only because something else does."""
     return any(node.name == "WeakSet" for _, node in group.route.steps[-3:])
 
 
-def _to_holder(group: Held) -> Route:
-    return Route(group.route.start, group.route.steps[: group.held_steps])
+def _name(group: Held) -> str:
+    return expression(Route(group.route.start, group.route.steps[: group.held_steps]))

@@ -1,0 +1,88 @@
+"""What only the result of a watch has: curves, the timeline and peaks."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+MOST_CURVES = 32  # of one finding
+MOST_PEAKS = 4
+
+_MOST_POINTS = 64
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Curve:
+    """A finding's growth in one process."""
+
+    process: str
+    milliseconds: tuple[int, ...]
+    series: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    """Memory over a watch, and the bytes that each part of it gained."""
+
+    milliseconds: tuple[int, ...]
+    resident: tuple[int, ...]
+    named: int
+    objects: int  # the others that something holds
+    garbage: int
+    native: int
+    unreturned: int = 0  # freed, and kept by the C library
+    processes: int = 1
+
+    @property
+    def growth(self) -> int:
+        return self.resident[-1] - self.resident[0]
+
+    @property
+    def seconds(self) -> float:
+        return (self.milliseconds[-1] - self.milliseconds[0]) / 1000
+
+    def at(self, moment: int) -> int:
+        """Before its first reading and after its last, a process counts as it was then."""
+        times, values = self.milliseconds, self.resident
+        after = bisect_right(times, moment)
+        if after in (0, len(times)):
+            return values[after - 1] if after else values[0]
+        rise, span = values[after] - values[after - 1], times[after] - times[after - 1]
+        return values[after - 1] + rise * (moment - times[after - 1]) // max(span, 1)
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class PeakHolder:
+    bytes: int
+    path: str
+    device: str  # "" for the host
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Peak:
+    """What held a process's memory near its highest mark."""
+
+    bytes: int  # the mark
+    process: str
+    milliseconds: int
+    sequel: str  # such as "it was killed"
+    read_at: int  # the bytes that it had at the reading
+    holders: tuple[PeakHolder, ...]
+
+
+def largest_curves(curves: Iterable[Curve]) -> tuple[Curve, ...]:
+    return tuple(sorted(curves, key=lambda curve: (-curve.series[-1], curve))[:MOST_CURVES])
+
+
+def add_timelines(timelines: Sequence[Timeline]) -> Timeline | None:
+    if len(timelines) < 2:
+        return timelines[0] if timelines else None
+    times = sorted({moment for each in timelines for moment in each.milliseconds})
+    if not 2 <= len(times) <= _MOST_POINTS:
+        first, span = times[0], times[-1] - times[0]
+        times = [first + span * n // (_MOST_POINTS - 1) for n in range(_MOST_POINTS)]
+    parts = ("named", "objects", "garbage", "native", "unreturned", "processes")
+    return Timeline(
+        tuple(times),
+        tuple(sum(each.at(moment) for each in timelines) for moment in times),
+        *(sum(getattr(each, part) for each in timelines) for part in parts),
+    )

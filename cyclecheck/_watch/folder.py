@@ -1,0 +1,93 @@
+"""The watcher's side of the folder that it shares with the processes. See `_probe/agent/post.py`.
+
+A process may have dropped root, so whatever it leaves here is taken as a stranger's.
+"""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+import stat
+import tempfile
+from typing import BinaryIO, NamedTuple
+
+_ENTRY = re.compile(r"(([1-9]\d{0,8})-[0-9a-f]{16})\.(here|answer|failed)")
+
+
+class News(NamedTuple):
+    name: str  # of a process
+    pid: int
+    what: str  # "here", "answer" or "failed"
+
+
+class Folder:
+    def __init__(self) -> None:
+        self.top = tempfile.mkdtemp(prefix="cyclecheck-")
+        self.path = os.path.join(self.top, secrets.token_hex(16))
+        os.mkdir(self.path, 0o700)
+        os.symlink("-", os.path.join(self.path, "watcher"))
+        if os.geteuid() == 0:  # Whoever knows its name may write there, and nobody may list it.
+            os.chmod(self.path, 0o733)
+            os.chmod(self.top, 0o711)
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):  # so that no process adds a file meanwhile
+            os.rename(self.path, os.path.join(self.top, secrets.token_hex(16)))
+        shutil.rmtree(self.top, ignore_errors=True)
+
+    def news(self) -> list[News]:
+        """Return the arrivals first. Each is told once, and the rest until it is taken."""
+        try:
+            matches = filter(None, map(_ENTRY.fullmatch, os.listdir(self.path)))
+        except OSError:  # a cleaner of temporary files has been here
+            return []
+        found = [News(match[1], int(match[2]), match[3]) for match in matches]
+        arrivals = sorted((each for each in found if each.what == "here"), key=self._made_at)
+        for each in arrivals:
+            self._drop(each.name, "here")
+        return arrivals + [each for each in found if each.what != "here"]
+
+    def _made_at(self, arrival: News) -> int:
+        try:
+            return os.lstat(self._entry(arrival.name, "here")).st_mtime_ns
+        except OSError:
+            return 0
+
+    def ask(self, name: str, request: str) -> None:
+        """Raise OSError if the request cannot be left."""
+        self._drop(name, "ask")
+        os.symlink(request, self._entry(name, "ask"))
+
+    def take_answer(self, name: str) -> BinaryIO | None:
+        """The file loses its name, so it goes when it is closed, however the watcher ends."""
+        try:
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            descriptor = os.open(self._entry(name, "answer"), flags)
+        except OSError:
+            return None
+        finally:
+            self._drop(name, "answer")
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return open(descriptor, "rb")
+        os.close(descriptor)
+        return None
+
+    def take_failure(self, name: str) -> str:
+        try:
+            return os.readlink(self._entry(name, "failed"))
+        except OSError:
+            return ""
+        finally:
+            self._drop(name, "failed")
+
+    def forget(self, name: str) -> None:
+        for suffix in ("ask", "part", "answer", "failed"):
+            self._drop(name, suffix)
+
+    def _entry(self, name: str, suffix: str) -> str:
+        return os.path.join(self.path, f"{name}.{suffix}")
+
+    def _drop(self, name: str, suffix: str) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._entry(name, suffix))

@@ -1,0 +1,138 @@
+"""Say what memory is that keeps rising, when no holder accounts for it."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from cyclecheck._leaks.explain import as_growth
+from cyclecheck._leaks.results import unheld
+from cyclecheck._leaks.rule import gain_of_late, steps_of, watching
+from cyclecheck._model.findings import Finding
+from cyclecheck._model.rules import Rules
+from cyclecheck._probe.allocators.blocks import LARGEST_BLOCK
+
+#: The bytes by which a process's memory wanders without a leak.
+NOISE = 5_000_000
+
+_IN_STEP = 0.98  # a correlation
+_BLOCKS_OF_AN_OBJECT = 3  # with its dictionary, and that one's table
+_PROFILER = "a native profiler, such as `memray run --native` or heaptrack"
+
+
+class Point(NamedTuple):
+    """A process at one reading."""
+
+    time: float  # seconds since the watch began
+    files: int  # of its modules
+    objects: int
+    blocks: int  # that Python's allocator has handed out
+    # The rest are bytes.
+    memory: int
+    reached: int
+    garbage: int
+    on_devices: int  # the part of those two that is not on the host
+    native: int  # in use on the C heap, and no object
+    free: int  # on the C heap
+
+    @property
+    def unexplained(self) -> int:
+        return self.memory - (self.reached + self.garbage - self.on_devices)
+
+
+class Sort(NamedTuple):
+    subject: str  # for the fingerprint
+    words: str  # they follow a size
+    fix: str
+
+
+C_HEAP = Sort(
+    "native heap",
+    "on the C heap",
+    f"no Python object accounts for it. Run the program under {_PROFILER}, to find the allocation.",
+)
+LOST = Sort(
+    "lost objects",
+    "in small objects that C code lost",
+    "nothing refers to them, so an extension lacks a Py_DECREF. Run the program under tracemalloc "
+    "to find the line that makes them, and look at the extension that this line calls.",
+)
+UNRETURNED = Sort(
+    "unreturned",
+    "freed and not returned",
+    "what lives on lies between what was freed, so the C library cannot give it back. Try "
+    "MALLOC_MMAP_THRESHOLD_=65536, MALLOC_ARENA_MAX=2 or jemalloc, or recycle the workers.",
+)
+MAPPED = Sort(
+    "mapped memory",
+    "in mapped memory or another allocator",
+    f"it is neither in an object nor on the C heap. Run the program under {_PROFILER}, to find "
+    "who maps it.",
+)
+TOUCHED = Sort(
+    "touched pages",
+    "in pages of buffers that were reserved earlier",
+    "a buffer takes memory only as it is written to, so this ends at the buffers' size. "
+    "largest_holders() names them. Fill them at start-up, or ignore this finding.",
+)
+SPREAD = Sort(
+    "spread objects",
+    "in objects that no one holder gathers",
+    "lower min_bytes to name smaller holders, or compare two heap snapshots.",
+)
+
+
+class Rise(NamedTuple):
+    sort: Sort
+    values: list[int]  # at each reading
+
+
+def rises(points: Sequence[Point], known: Sequence[int], least: int) -> list[Rise]:
+    """`known` has the gain of the holders that are named or set aside, at each reading."""
+    times = [point.time for point in points]
+
+    def late(values: Sequence[int]) -> int:
+        """Return the late gain of a figure that keeps rising, or 0."""
+        return gain_of_late(times, values) if watching(least).holds(steps_of(values), times) else 0
+
+    # Sizes leave out what an allocator adds, so objects excuse as much again as they gain.
+    floor = max(least, gain_of_late(times, [p.reached + p.garbage - p.on_devices for p in points]))
+    native, unexplained = [p.native for p in points], [p.unexplained for p in points]
+    memory = [p.memory for p in points]
+    found = []
+    if late(native) >= floor:
+        found.append(Rise(C_HEAP, native))
+    elif (gain := late(unexplained)) >= floor and late(memory) >= least:
+        found.append(Rise(_sort_of(points, gain), unexplained))
+    rest = [p.reached - p.on_devices - gained for p, gained in zip(points, known, strict=True)]
+    if late(rest) >= max(least, gain_of_late(times, known)) and late(memory) >= least:
+        found.append(Rise(SPREAD, rest))
+    return found
+
+
+def _sort_of(points: Sequence[Point], gain: int) -> Sort:
+    def late(values: Sequence[int]) -> int:
+        return gain_of_late([point.time for point in points], values)
+
+    objects = max(late([p.objects for p in points]), 0)
+    lost = late([p.blocks for p in points]) - _BLOCKS_OF_AN_OBJECT * objects
+    if 2 * late([p.native for p in points]) >= gain:
+        return C_HEAP
+    if 2 * late([p.free for p in points]) >= gain:
+        return UNRETURNED
+    if 2 * lost * LARGEST_BLOCK >= gain:
+        return LOST
+    return TOUCHED if points[-1].unexplained < 0 else MAPPED
+
+
+def is_in_step(series: Sequence[int], rise: Rise) -> bool:
+    try:
+        return statistics.correlation(series, rise.values) >= _IN_STEP
+    except statistics.StatisticsError:  # it is level
+        return False
+
+
+def finding_of(rise: Rise, rules: Rules, facts: Sequence[tuple[str, str]]) -> Finding:
+    sort, values = rise
+    finding = unheld(sort.subject, rules, held=values[-1] - values[0], facts=facts, fix=sort.fix)
+    return replace(as_growth(finding, values, "bytes"), _memory=sort.words)
