@@ -1,13 +1,12 @@
 """What the commands say, and the files that they write."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
 
-from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
-from cyclecheck._render import engine, formats, text
-from cyclecheck._render.stderr import error_stream
+from cyclecheck._render import engine, formats, streams
+from cyclecheck._watch.folder import Folder
 
 _LATE_OPTION = "-o came after the program's name, so it went to the program. Put it before."
 
@@ -16,23 +15,31 @@ class UsageError(Exception):
     """The command cannot go ahead. The message names the cause."""
 
 
-def complain(error: UsageError) -> int:
+def complain(error: object) -> int:
     """Print the error in one line, and return the exit status for it."""
-    with error_stream() as stream:
-        text.write(f"cyclecheck: error: {printable(str(error), 1000)}", stream)
+    streams.say(f"cyclecheck: error: {printable(str(error), 1000)}")
     return 2
 
 
-def outputs(names: Sequence[str]) -> dict[str, Path]:
-    """Check the outputs before the work that they are to hold. The program may change directory."""
+def outputs(names: Sequence[str], snapshots: bool = False) -> dict[str, Path]:
+    """Check the outputs before the work that they are to hold."""
     try:
-        formats.check_all(map(Path, names))
+        formats.check_all(map(Path, names), snapshots)
     except (ValueError, engine.GraphvizError) as error:
         raise UsageError(error) from None
-    if names:
-        # These are imported now, before the program's folder can shadow what they import.
-        from cyclecheck._render import html, markdown  # noqa: F401
     return {name: Path(name).absolute() for name in names}
+
+
+@contextlib.contextmanager
+def folder() -> Iterator[Folder]:
+    try:
+        made = Folder()
+    except OSError as error:
+        raise UsageError(f"cannot make a temporary folder: {error.strerror}. Set TMPDIR.") from None
+    try:
+        yield made
+    finally:
+        made.remove()
 
 
 def late_option(words: Sequence[str], paths: dict[str, Path]) -> list[str]:
@@ -40,17 +47,11 @@ def late_option(words: Sequence[str], paths: dict[str, Path]) -> list[str]:
     return [_LATE_OPTION] if "-o" in words and not paths else []
 
 
-def save(result: Result, paths: dict[str, Path], stream: TextIO) -> None:
-    """Write every file that can be written, and then raise for the others."""
-    problems = []
-    for name, path in paths.items():
-        try:
-            formats.save(result, path)
-        except OSError as error:
-            problems.append(f"cannot write {name}: {error.strerror}")
-        except engine.GraphvizError as error:
-            problems.append(f"cannot write {name}: {error}")
-        else:
-            text.write(f"Wrote {name}", stream)
+def tell_of_files(paths: Mapping[str, Path], problems: Mapping[str, str]) -> bool:
+    """Say which files were written, and what stopped the others. Return whether all were."""
+    for name in paths:
+        if name not in problems:
+            streams.say(f"Wrote {name}")
     if problems:
-        raise UsageError("; ".join(problems))
+        complain("; ".join(problems.values()))
+    return not problems

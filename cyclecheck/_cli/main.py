@@ -4,7 +4,7 @@ import argparse
 
 from cyclecheck import __version__
 
-_FORMATS = ".txt .json .dot .svg .png .pdf .md .html"
+_FORMATS = ".txt .json .dot .svg .png .pdf .md .html .prom"
 _RUN_EXAMPLES = """\
   cyclecheck run script.py arg1 arg2
   cyclecheck run -o cycle.png -o issue.md script.py
@@ -13,7 +13,8 @@ _RUN_EXAMPLES = """\
 """
 _WATCH_EXAMPLES = """\
   cyclecheck watch train.py --epochs 3
-  cyclecheck watch -o leak.html -m uvicorn shop:app
+  cyclecheck watch -o leak.html uvicorn shop:app --workers 2
+  cyclecheck watch --keep-status -o leaks.prom gunicorn shop:app
 """
 _ATTACH_EXAMPLES = """\
   cyclecheck attach 4242
@@ -23,11 +24,12 @@ _RENDER_EXAMPLES = "  cyclecheck render shard1.json shard2.json -o report.html\n
 _TWIN = "Python reader: slower, and not safe beside threads; reinstall with a C compiler"
 _STATUS = """
 exit status:
-  0 clean, 1 findings, 2 usage, 3 the program raised, exited non-zero or was stopped
+  0 clean, 1 findings, 2 usage, 3 the program raised, exited non-zero or was stopped,
+  4 a Python process could not be checked
 """
 _WATCH_STATUS = """
 exit status:
-  0 nothing grows, 1 findings, 2 usage, 3 the program failed, 4 too few readings to tell
+  0 nothing grows, 1 findings, 2 usage, 3 the program failed, 4 no verdict
 """
 _ATTACH_STATUS = """
 exit status:
@@ -81,8 +83,8 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser(
         "run",
         help="run a program and report the cycles that it made",
-        usage="cyclecheck run [options] (script.py | -m module | -c code) [args ...]",
-        description="Run a program as python would, and report its cycles on standard error.\n"
+        usage="cyclecheck run [options] (script.py | command | -m module | -c code) [args ...]",
+        description="Run a program, and report the cycles of all its processes on standard error.\n"
         "Whatever follows the program's name is the program's.",
         epilog=f"examples:\n{_RUN_EXAMPLES}{_STATUS}",
         formatter_class=raw,
@@ -90,9 +92,9 @@ def _parser() -> argparse.ArgumentParser:
     watch = commands.add_parser(
         "watch",
         help="run a program and report the holders that keep growing",
-        usage="cyclecheck watch [options] (script.py | -m module | -c code) [args ...]",
-        description="Run a program as python would, and read its heap now and then. Report on\n"
-        "standard error at its end, on Ctrl-C and SIGTERM, and on SIGUSR1 while it goes on.",
+        usage="cyclecheck watch [options] (script.py | command | -m module | -c code) [args ...]",
+        description="Run a program, and read the heap of each of its processes now and then. Report\n"
+        "on standard error at its end, and on SIGUSR1 while it goes on.",
         epilog=f"examples:\n{_WATCH_EXAMPLES}{_WATCH_STATUS}",
         formatter_class=raw,
     )
@@ -112,7 +114,8 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=raw,
     )
     for command in (run, watch, attach, render):
-        _repeatable(command, "-o", "PATH", f"save by suffix: {_FORMATS}", "--output")
+        suffixes = f"{_FORMATS} .heapsnapshot" if command in (watch, attach) else _FORMATS
+        _repeatable(command, "-o", "PATH", f"save by suffix: {suffixes}", "--output")
     for command, min_bytes, default_note in (
         (run, 0, ""),
         (watch, 1_000_000, " (default 1MB)"),
@@ -136,9 +139,12 @@ def _parser() -> argparse.ArgumentParser:
         )
     rest = argparse.REMAINDER
     for command in (run, watch):
+        command.add_argument(
+            "--keep-status", action="store_true", help="exit with the program's own status"
+        )
         command.add_argument("-m", dest="module", nargs=rest, help="run a module")
         command.add_argument("-c", dest="code", nargs=rest, help="run a string of code")
-        command.add_argument("script", nargs=rest, help="a script, or - for standard input")
+        command.add_argument("script", nargs=rest, help="a script, a command, or - for standard input")
     attach.add_argument(
         "--for",
         dest="seconds",

@@ -1,11 +1,11 @@
 """`cyclecheck render`: merge saved reports."""
 
 import argparse
-import sys
+import functools
 
 from cyclecheck._cli import console
 from cyclecheck._model.findings import merge_results
-from cyclecheck._render import text
+from cyclecheck._render import formats, streams
 from cyclecheck._report import Report
 
 
@@ -21,6 +21,6 @@ def main(arguments: argparse.Namespace) -> int:
             raise console.UsageError(error) from None
     result = merge_results(results)
     if not outputs:
-        text.show(result, sys.stdout)
-    console.save(result, outputs, sys.stderr)
-    return 0
+        streams.show(result, streams.OUTPUT)
+    problems = formats.save_all(outputs, functools.partial(formats.save, result))
+    return 0 if console.tell_of_files(outputs, problems) else 2

@@ -1,56 +1,62 @@
-"""`cyclecheck watch`: report the holders that keep growing in a program."""
+"""`cyclecheck watch`: report the holders that keep growing in a command's processes."""
 
 import argparse
+import os
+import signal
+import time
 from dataclasses import replace
 
-from cyclecheck._checks.options import Common
-from cyclecheck._cli import console, program
-from cyclecheck._cli.ending import End, run_to_its_end
-from cyclecheck._model.shapes import Origin
-from cyclecheck._model.text import counted
-from cyclecheck._render import text
-from cyclecheck._render.stderr import error_stream
-from cyclecheck._watch.outputs import Outputs
-from cyclecheck._watch.session import Session
-from cyclecheck._watch.signals import report_on_sigusr1
+from cyclecheck._cli import command, console
+from cyclecheck._cli.child import Child, fill_closed_streams
+from cyclecheck._render import streams
+from cyclecheck._watch import system
+from cyclecheck._watch.outputs import Outputs, wants_snapshot
+from cyclecheck._watch.tree import KILLED, TICK, Options, Watch
+from cyclecheck._watch.watcher import why_not_here
 
-_WORKERS_SHOWN = 4
+_VARIABLE = "_CYCLECHECK_WATCH"
+_PATIENCE = 5.0  # seconds that a report on SIGUSR1 waits for new readings
 
 
 def main(arguments: argparse.Namespace) -> int:
-    paths = console.outputs(arguments.output)
-    kind, words = program.named_by(arguments)
-    start = program.prepare(kind, words)
-    common = Common(tuple(arguments.ignore), min_bytes=arguments.min_bytes)
-    outputs = Outputs(paths, gathers=True)
-    session = Session(common.rules(Origin("__main__", "<module>")), arguments.every, outputs)
+    if obstacle := why_not_here():
+        raise console.UsageError(obstacle)
+    fill_closed_streams()
+    paths = console.outputs(arguments.output, snapshots=True)
+    program = command.named_by(arguments)
+    options = Options(arguments.every, arguments.min_bytes, arguments.ignore, wants_snapshot(paths.values()))
+    requests: list[int] = []
 
-    def conclude(end: End) -> int:
-        verdict, workers = session.stop_at_end(), outputs.gather()
-        notes = [*verdict.result.notes, *console.late_option(words, paths)]
-        if workers:
-            notes.append(f"This is the first process. {counted(len(workers), 'worker')} grew.")
-        result = replace(verdict.result, notes=tuple(notes))
-        workers.sort(key=lambda worker: -sum(finding.bytes for finding in worker.findings))
-        with error_stream() as stream:
-            text.show(result, stream)
-            for worker in workers[:_WORKERS_SHOWN]:
-                text.write("", stream)
-                text.show(worker, stream)
-            console.save(result, paths, stream)
-        if end is End.FAILED:
-            return 3
-        if result.findings or workers:
-            return 1
-        return 0 if verdict.decided else 4
+    def keeps(number: int) -> bool:
+        if number == signal.SIGUSR1:
+            requests.append(number)
+        return number == signal.SIGUSR1
 
-    def conclude_in_worker() -> None:
-        result = session.stop_at_end().result
-        if result.timeline:
-            outputs.save(result)
-        if not outputs.hand_over(result) and result.findings:
-            outputs.show(result)
-
-    report_on_sigusr1(session.ask)
-    session.start()
-    return run_to_its_end(start, conclude, conclude_in_worker)
+    with console.folder() as folder:
+        folders = os.pathsep.join(filter(None, [folder.path, os.environ.get(_VARIABLE)]))
+        child = Child(program, command.environment(_VARIABLE, folders), folder.top, keeps)
+        system.offer_to_die_first()
+        watch = Watch(folder, options, child.pid)
+        outputs = Outputs(watch, paths)
+        while not child.has_ended():
+            watch.step()
+            outputs.refresh()
+            if requests:
+                requests.clear()
+                watch.read_all(_PATIENCE)
+                problems = outputs.save(result := watch.result(with_peaks=True))
+                streams.show(result)
+                for problem in problems.values():
+                    streams.say(f"cyclecheck: {problem}. The watch goes on.")
+            time.sleep(TICK)
+        result = watch.finish({child.pid: KILLED if child.status == -signal.SIGKILL else ""})
+    problems = outputs.save(result)
+    streams.show(replace(result, notes=(*result.notes, *console.late_option(program.words, paths))))
+    all_written = console.tell_of_files(paths, problems)
+    if arguments.keep_status:
+        return child.shell_status
+    if not all_written:
+        return 2
+    if child.status and not child.was_stopped:
+        return 3
+    return 1 if result.findings else 4 if result.undecided else 0

@@ -65,6 +65,8 @@ def _finding(survivors: Survivors, explanation: _Explanation, rules: Rules) -> F
     if survivors.others_part:
         others = size(survivors.others_part)
         facts.append(("Shared", f"it holds another {others}, which counts with its other holders"))
+    if beyond := survivors.gain.beyond:
+        facts.append(("Native", f"its entries rise in step with {beyond}, which counts here"))
     if survivors.allocated_at:
         facts.append(("Made", f"at {survivors.allocated_at}"))
     if not drawing.labels:

@@ -32,6 +32,7 @@ class Gain:
     series: tuple[int, ...] = ()  # the bytes gained by each reading, the first included
     bound: int = 0  # of the cache or the deque that it is
     when_full: int = 0  # the bytes that it will hold by then
+    beyond: str = ""  # the memory outside objects that rises with it: "9 MB on the C heap"
 
     @property
     def all_types(self) -> Counter[str]:

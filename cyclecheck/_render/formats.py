@@ -3,7 +3,7 @@
 import functools
 import platform
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from cyclecheck._model.text import printable
 
 PICTURES = (".svg", ".png", ".pdf")
 SUFFIXES = (".txt", ".json", ".dot", *PICTURES, ".md", ".html", ".prom")
+SNAPSHOT = ".heapsnapshot"  # of a Reading, and not of a result
 
 
 def check_suffix(path: Path) -> str:
@@ -25,10 +26,11 @@ def check_suffix(path: Path) -> str:
     return path.suffix.lower()
 
 
-def check_all(paths: Iterable[Path]) -> None:
+def check_all(paths: Iterable[Path], snapshots: bool = False) -> None:
     """Raise now what `save` would raise for want of a format or of Graphviz."""
     from cyclecheck._render import engine
 
+    paths = [path for path in paths if not (snapshots and path.suffix.lower() == SNAPSHOT)]
     if set(map(check_suffix, paths)) & set(PICTURES):
         engine.require()
 
@@ -52,6 +54,23 @@ def save(result: Result, path: Path, suffix: str | None = None) -> None:
         case picture:
             data = engine.draw([dot.result_source(result)], picture[1:])
     write_atomically(path, data)
+
+
+def save_all(
+    paths: Mapping[str, Path], write: Callable[[Path], object]
+) -> dict[str, str]:
+    """Write every file that can be written, and return by name what stopped the others."""
+    from cyclecheck._render import engine
+
+    problems = {}
+    for name, path in paths.items():
+        try:
+            write(path)
+        except OSError as error:
+            problems[name] = f"cannot write {name}: {error.strerror}"
+        except (engine.GraphvizError, ValueError, MemoryError) as error:
+            problems[name] = f"cannot write {name}: {str(error) or 'there is not enough memory'}"
+    return problems
 
 
 def with_versions(result: Result) -> Result:

@@ -1,0 +1,81 @@
+"""Find the Python processes of a command that we could not enter."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Container
+
+import psutil
+
+from cyclecheck._model.text import counted, printable
+
+_PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?", re.IGNORECASE)
+_GRACE = 0.5  # seconds in which a process may still be starting
+_PERIOD, _THRIFT = 0.25, 300  # seconds between searches, and at least this many times their cost
+_NAMED = 3
+_WHY = (
+    "Python was started with -I, -E or -S, without our environment, as a user who cannot read "
+    "cyclecheck, or in a version that cyclecheck was not installed for."
+)
+
+
+class Strangers:
+    def __init__(self, root: int) -> None:
+        self._root = root
+        self._suspects: dict[int, tuple[float, str]] = {}  # by pid: since when, and its name
+        self._found: dict[int, str] = {}
+        self._next, self._began = 0.0, time.monotonic()
+
+    def search(self, entered: Container[int]) -> None:
+        now, cpu = time.monotonic(), time.process_time()
+        if now < self._next:
+            return
+        suspects = {}
+        for process in self._tree():
+            with contextlib.suppress(psutil.Error, OSError):
+                if process.pid not in entered and (name := _python_name(process)):
+                    suspects[process.pid] = since, _ = self._suspects.get(process.pid, (now, name))
+                    if now - since >= _GRACE and len(self._found) < 1000:
+                        self._found[process.pid] = name
+        self._suspects = suspects
+        thrifty = min(_THRIFT * (time.process_time() - cpu), (now - self._began) / 10)
+        self._next = now + max(_PERIOD, thrifty)
+
+    def _tree(self) -> list[psutil.Process]:
+        try:
+            root = psutil.Process(self._root)
+            return [root, *root.children(recursive=True)]
+        except psutil.Error:
+            return []
+
+    def acquit(self, pid: int) -> None:
+        """The process was only slow to start."""
+        self._found.pop(pid, None)
+        self._suspects.pop(pid, None)
+
+    def notes(self, has_entered_any: bool) -> list[str]:
+        found = self._found or ({} if has_entered_any else {p: s[1] for p, s in self._suspects.items()})
+        if not found:
+            return [] if has_entered_any else [f"No Python process could be entered. If the command ran one: {_WHY}"]
+        names = [f"{pid} ({name})" for pid, name in list(found.items())[:_NAMED]]
+        more = f" and {counted(len(found) - _NAMED, 'other')}" if len(found) > _NAMED else ""
+        return [f"Could not enter process {', '.join(names)}{more}. {_WHY}"]
+
+
+def _python_name(process: psutil.Process) -> str:
+    """Return its program and its script, or "" if it is no Python. Other arguments may be secret."""
+    words = process.cmdline()
+    if not words or "cyclecheck._watch.inside" in " ".join(words):
+        return ""  # it has ended, or is a watcher
+    program = os.path.basename(process.exe())
+    if not (_PYTHON.fullmatch(program) or _embeds_python(process.pid)):
+        return ""
+    scripts = [os.path.basename(word) for word in words[1:4] if word.endswith(".py")]
+    return printable(" ".join([program, *scripts[:1]]))
+
+
+def _embeds_python(pid: int) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+        return b"/libpython" in maps.read()
+    return False
