@@ -60,9 +60,12 @@ def dump_json(document: object) -> bytes:
 
 
 def read_document(path: Path, form: str, newest: int) -> dict[str, Any]:
-    """Return a JSON object whose "format" is `form` and whose "version" is one that we know."""
     with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)
+        return parse_document(file.read(MAX_BYTES + 1), form, newest)
+
+
+def parse_document(data: bytes, form: str, newest: int) -> dict[str, Any]:
+    """Return a JSON object whose "format" is `form` and whose "version" is one that we know."""
     if len(data) > MAX_BYTES:
         raise FormatError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
     document = _parse(data)

@@ -1,17 +1,14 @@
 """`cyclecheck attach`: ask a running Python what holds its memory, or what grows.
 
-`sys.remote_exec` has the target run `visitor.py`. The two sides share a private folder:
+`sys.remote_exec` has the target run `visitor.py`, which puts the probe at our call, as a watch has
+it. The visitor lies in a private folder, where
 
-- `request.json` says what is wanted;
 - `ticket` is removed by the target as it starts, or by us as we give up, and only one succeeds;
-- `go-on` is there for as long as we want the watch to last;
-- `answer.json` is the latest report, and `done` ends the visit;
-- a file with a name in `_FAILURES` says why there is no report.
+- a link with a name in `_FAILURES` says why the probe did not start.
 """
 
 import argparse
 import contextlib
-import json
 import os
 import shutil
 import signal
@@ -22,23 +19,25 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 import cyclecheck
 from cyclecheck._cli import console
 from cyclecheck._cli.console import UsageError
 from cyclecheck._cli.target import Target
-from cyclecheck._files import FormatError, read_document
-from cyclecheck._model import codec
+from cyclecheck._cli.witness import Witness
 from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
-from cyclecheck._render import text
+from cyclecheck._probe.agent.post import FAREWELL
+from cyclecheck._render import streams
+from cyclecheck._watch import system
+from cyclecheck._watch.folder import Folder
+from cyclecheck._watch.outputs import Outputs, wants_snapshot
+from cyclecheck._watch.tree import TICK, Options, Watch
 
 WAIT = 10.0  # seconds for the target's main thread to run Python
 
 _ANSWER_WAIT = 120.0  # seconds for a reading
 _ENDED = "The process ended before the time was up. This is its last reading."
-# Each message is filled in with the target's pid, and the text that the target put in the file.
+# Each message is filled in with the target's pid, and the text that the target put in the link.
 _FAILURES = {
     "error": (
         "our code failed in process {pid} with {detail}, and the process goes on. "
@@ -58,48 +57,130 @@ _FAILURES = {
 
 
 def main(arguments: argparse.Namespace) -> int:
-    paths = console.outputs(arguments.output)
+    paths = console.outputs(arguments.output, snapshots=True)
     seconds = arguments.seconds
     if seconds is None and arguments.every is not None:
         raise UsageError("--every is the period of a watch, so it needs --for SECONDS")
     target = Target(arguments.pid)
     target.check_version()
+    if sys.platform == "win32":
+        raise UsageError("attach needs Linux or macOS")
     min_bytes = arguments.min_bytes
     if min_bytes is None:
         min_bytes = 0 if seconds is None else 1_000_000
-    request = {
-        "seconds": seconds,
-        "every": arguments.every,
-        "ignore": arguments.ignore,
-        "min_bytes": min_bytes,
-    }
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with tempfile.TemporaryDirectory(prefix="cyclecheck-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
-        _fill_folder(folder, request, target)
-        _enter(folder, target)
-        result, decided = _await_answer(folder, target, seconds or 0)
-    text.show(result, sys.stdout)
-    console.save(result, paths, sys.stderr)
-    if seconds is None:
-        return 0  # Every program has holders, so they are no failure.
-    if result.findings:
-        return 1
-    return 0 if decided else 4
+    keeps_last = seconds is None or wants_snapshot(paths.values())
+    options = Options(arguments.every, min_bytes, arguments.ignore, keeps_last, seconds or 0)
+    interrupts = _Interrupts()
+    with console.folder() as folder:
+        Witness([signal.SIGINT, signal.SIGTERM], folder.top)
+        watch = Watch(folder, options)
+        outputs = Outputs(watch, paths)
+        name = _visit(target, folder, watch, interrupts)
+        system.offer_to_die_first()
+        try:
+            if seconds is None:
+                result = _largest_holders(target, watch, interrupts)
+            else:
+                result = _growth(target, watch, outputs, seconds, interrupts)
+        finally:
+            _see_off(target, folder, name)
+    problems = outputs.save(result)
+    streams.show(result, streams.OUTPUT)
+    all_written = console.tell_of_files(paths, problems)
+    # Every program has holders, so they are no failure.
+    return console.status_of(Result() if seconds is None else result, all_written)
 
 
-def _fill_folder(folder: Path, request: object, target: Target) -> None:
-    for package in (cyclecheck, psutil):
-        unused = shutil.ignore_patterns("tests", "c", "assets")
-        shutil.copytree(package.__path__[0], folder / package.__name__, ignore=unused)
-    visitor = Path(__file__).with_name("visitor.py").read_text("utf-8")
+class _Interrupts:
+    """Ctrl-C or SIGTERM ends the wait that is under way."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._on_signal)
+
+    def _on_signal(self, *_: object) -> None:
+        self.count += 1
+
+    def wait(self, done: Callable[[], object], target: Target, seconds: float) -> None:
+        end, before = time.monotonic() + seconds, self.count
+        while not done() and target.is_alive() and time.monotonic() < end and self.count == before:
+            time.sleep(TICK)
+
+
+def _largest_holders(target: Target, watch: Watch, interrupts: _Interrupts) -> Result:
+    process = watch.processes[target.pid]
+    process.ask(only_to_keep=True)
+
+    def has_answered() -> bool:
+        watch.hear()
+        return not process.is_waited_for
+
+    interrupts.wait(has_answered, target, _ANSWER_WAIT)
+    try:
+        return watch.largest_holders()
+    except ValueError:
+        state = "gave no answer" if target.is_alive() else "ended before it answered"
+        cause = f"was not read: {process.skipped}" if process.skipped else state
+        raise UsageError(
+            f"process {target.pid} {cause}. Start it under `cyclecheck watch`."
+        ) from None
+
+
+def _growth(
+    target: Target, watch: Watch, outputs: Outputs, seconds: float, interrupts: _Interrupts
+) -> Result:
+    def step() -> None:
+        watch.step()
+        outputs.refresh()
+
+    interrupts.wait(step, target, seconds)
+    has_ended = not target.is_alive()
+    watch.read_all(WAIT)
+    result = watch.finish({})
+    return replace(result, notes=(_ENDED, *result.notes)) if has_ended else result
+
+
+def _visit(target: Target, folder: Folder, watch: Watch, interrupts: _Interrupts) -> str:
+    """Start the probe in the target, and return its name in the folder."""
+    home = Path(tempfile.mkdtemp(dir=folder.top))
+    _fill_folder(home, folder, target)
+    _enter(home, target, interrupts)
+
+    def failures() -> list[str]:
+        return [name for name in _FAILURES if (home / name).is_symlink()]
+
+    interrupts.wait(lambda: watch.has_processes() or failures(), target, WAIT)
+    for name in failures():
+        detail = printable(os.readlink(home / name)[:80])
+        raise UsageError(_FAILURES[name].format(pid=target.pid, detail=detail))
+    if target.pid not in watch.processes:
+        raise UsageError(
+            f"process {target.pid} gave no answer. If it is in a container, run attach there. "
+            "Or start it under `cyclecheck watch`."
+        )
+    return watch.processes[target.pid].name
+
+
+def _see_off(target: Target, folder: Folder, name: str) -> None:
+    """Wait until the probe has left. It would by itself, a second after the folder is gone."""
+    end = time.monotonic() + WAIT
+    with contextlib.suppress(OSError):
+        folder.ask(name, FAREWELL.decode())
+        while target.is_alive() and time.monotonic() < end:
+            if folder.take_failure(name) == FAREWELL.decode():
+                return
+            time.sleep(TICK / 5)
+
+
+def _fill_folder(folder: Path, watchers: Folder, target: Target) -> None:
+    unused = shutil.ignore_patterns("c", "assets")
+    shutil.copytree(cyclecheck.__path__[0], folder / "cyclecheck", ignore=unused)
+    source = Path(__file__).with_name("visitor.py").read_text("utf-8")
+    source += f"visit({str(folder)!a}, {watchers.path!a})"
     # The visitor runs under our name, so that its frames count as ours, and in globals of its own.
-    (folder / "visit.py").write_text(
-        f"exec({visitor + f'visit({str(folder)!a})'!a}, {{'__name__': 'cyclecheck._cli.visitor'}})"
-    )
-    (folder / "request.json").write_text(json.dumps(request))
+    (folder / "visit.py").write_text(f"exec({source!a}, {{'__name__': 'cyclecheck._cli.visitor'}})")
     (folder / "ticket").touch()
-    (folder / "go-on").touch()
     if not _can_see(target, folder):
         raise UsageError(
             f"process {target.pid} cannot see our temporary folder. Run attach inside its "
@@ -117,18 +198,11 @@ def _can_see(target: Target, folder: Path) -> bool:
     return not os.path.isdir(root) or os.path.isdir(f"{root}{folder}")
 
 
-def _wait_until(done: Callable[[], bool], target: Target, seconds: float) -> None:
-    end = time.monotonic() + seconds
-    while not done() and target.is_alive() and time.monotonic() < end:
-        time.sleep(0.02)
-
-
-def _enter(folder: Path, target: Target) -> None:
+def _enter(folder: Path, target: Target, interrupts: _Interrupts) -> None:
     ticket, cause = folder / "ticket", f"ran no Python in its main thread for {WAIT:g} s"
-    try:
-        target.run(str(folder / "visit.py"))
-        _wait_until(lambda: not ticket.exists(), target, WAIT)
-    except KeyboardInterrupt:
+    target.run(str(folder / "visit.py"))
+    interrupts.wait(lambda: not ticket.exists(), target, WAIT)
+    if interrupts.count:
         cause = "had not answered when attach was interrupted"
     try:
         ticket.unlink()
@@ -140,33 +214,3 @@ def _enter(folder: Path, target: Target) -> None:
         f"process {target.pid} {cause}, so the request was withdrawn. Give it work, such as a "
         "request to serve, and try again."
     )
-
-
-def _await_answer(folder: Path, target: Target, seconds: float) -> tuple[Result, bool]:
-    done = (folder / "done").exists
-    # A first interrupt ends the watch, and a second one ends the wait for its report.
-    with contextlib.suppress(KeyboardInterrupt):
-        _wait_until(done, target, seconds + _ANSWER_WAIT)
-    (folder / "go-on").unlink(missing_ok=True)
-    with contextlib.suppress(KeyboardInterrupt):
-        _wait_until(done, target, WAIT)
-    for name, message in _FAILURES.items():
-        if _is_plain_file(folder / name):
-            with (folder / name).open(errors="replace") as file:
-                raise UsageError(message.format(pid=target.pid, detail=printable(file.read(80))))
-    answer = folder / "answer.json"
-    if not _is_plain_file(answer):
-        state = "gave no answer" if target.is_alive() else "ended before it answered"
-        raise UsageError(f"process {target.pid} {state}. Start it under `cyclecheck watch`.")
-    try:
-        document = read_document(answer, codec.FORMAT, codec.VERSION)
-        result = codec.decode(document)
-    except FormatError as problem:
-        raise UsageError(f"cannot read the answer of process {target.pid}: {problem}") from None
-    if seconds and not done() and not target.is_alive():
-        result = replace(result, notes=(_ENDED, *result.notes))
-    return result, document.get("decided") is True
-
-
-def _is_plain_file(path: Path) -> bool:
-    return path.is_file() and not path.is_symlink()

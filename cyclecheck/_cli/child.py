@@ -5,17 +5,18 @@ Guarded by tests/cli/test_like_python.py.
 """
 
 import contextlib
+import math
 import os
 import signal
 import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
 from cyclecheck._cli.command import Command
 from cyclecheck._cli.console import UsageError
+from cyclecheck._cli.witness import Witness
 
 _PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGWINCH")
 _STOPS = (signal.SIGINT, signal.SIGTERM)
@@ -31,28 +32,26 @@ def fill_closed_streams() -> None:
 
 class Child:
     def __init__(
-        self,
-        command: Command,
-        environment: Mapping[str, str],
-        folder: str,
-        keeps: Callable[[int], bool],
+        self, command: Command, environment: Mapping[str, str], folder: str, kept: int
     ) -> None:
-        """`keeps` is shown each signal, and says whether we keep it from the program."""
+        """The signal `kept` is not passed on, but left for `take_kept_signals`."""
         self.status: int | None = None  # negative for a signal
-        self._keeps, self._signals = keeps, deque[int]()
-        self._stopped_at = -_SHUTDOWN
+        self._kept, self._has_kept, self._signals = kept, False, deque[int]()
+        self._stopped_at = -math.inf
         self._is_passing = True
-        numbers = [signal.Signals[name] for name in _PASSED_ON]
+        numbers = [signal.Signals[name] for name in _PASSED_ON if hasattr(signal, name)]
         numbers = [n for n in numbers if signal.getsignal(n) is not signal.SIG_IGN]
         for number in numbers:
             signal.signal(number, self._on_signal)
-        self._witness = _start_witness(numbers, folder)
+        self._witness = Witness(numbers, folder)
         try:
             self._process = subprocess.Popen(command.argv, env=environment, close_fds=False)
         except OSError as error:
             raise UsageError(f"cannot run {command.words[0]}: {error.strerror}") from None
         self.pid = self._process.pid
-        with open(os.devnull, "rb") as nothing:  # so that a writer learns when the program closes it
+        with open(
+            os.devnull, "rb"
+        ) as nothing:  # so that a writer learns when the program closes it
             os.dup2(nothing.fileno(), 0)
         self._pass_on()
 
@@ -68,22 +67,35 @@ class Child:
             number = self._signals.popleft()
             if number in _STOPS:
                 self._stopped_at = time.monotonic()
-            has_come = self._has_reached_program(number)
-            if not (has_come or self.status is not None or self._keeps(number)):
-                with contextlib.suppress(OSError):
-                    os.kill(self.pid, number)
+            has_come = self._witness.has_got(number) and self._is_in_our_group()
+            if number == self._kept and not (has_come and number in _STOPS):
+                self._has_kept = True
+            elif not has_come:
+                self.send(number)
         self._is_passing = False
 
-    def _has_reached_program(self, number: int) -> bool:
-        questions, answers = self._witness
+    def _is_in_our_group(self) -> bool:
         try:
-            os.write(questions, bytes([number]))
-            return os.read(answers, 1) == b"\1" and os.getpgid(self.pid) == os.getpgrp()
+            return sys.platform == "win32" or os.getpgid(self.pid) == os.getpgrp()
         except OSError:
             return False
 
+    def send(self, number: int) -> None:
+        if self.status is None:
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, number)
+
+    def take_kept_signals(self) -> bool:
+        """Say whether any has come since the last call."""
+        if has_kept := self._has_kept:
+            self._has_kept = False
+        return has_kept
+
     def has_ended(self) -> bool:
         """As a container's first process we inherit its orphans, so any child is waited for."""
+        if sys.platform == "win32":
+            self.status = self._process.poll()
+            return self.status is not None
         while self.status is None and (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if ended[0] == self.pid:
                 self.status = self._process.returncode = os.waitstatus_to_exitcode(ended[1])
@@ -101,19 +113,3 @@ class Child:
     def shell_status(self) -> int:
         status = self.status or 0
         return 128 - status if status < 0 else status
-
-
-def _start_witness(numbers: list[signal.Signals], folder: str) -> tuple[int, int]:
-    """Return the pipes to it and from it. It inherits the blocked signals, and keeps them so."""
-    (its_input, questions), (answers, its_output) = os.pipe(), os.pipe()
-    source = Path(__file__).with_name("witness.py").read_text("utf-8").partition('"""\n\n')[2]
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-    try:
-        argv = [sys.executable, "-I", "-S", "-c", source]
-        subprocess.run(argv, stdin=its_input, stdout=its_output, stderr=subprocess.DEVNULL, check=False)
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    os.write(questions, os.fsencode(folder) + b"\0")
-    os.close(its_input)
-    os.close(its_output)
-    return questions, answers

@@ -56,7 +56,9 @@ def _home_of_script(name: str) -> str | None:
     """Return where a script's imports start, or None if `name` is no script for our Python."""
     if not os.path.exists(name):
         return None
-    if (finder := pkgutil.get_importer(os.path.abspath(name))) is not None:  # a folder or a zip file
+    if (
+        finder := pkgutil.get_importer(os.path.abspath(name))
+    ) is not None:  # a folder or a zip file
         if finder.find_spec("__main__") is not None:
             return os.path.abspath(name)
         if shutil.which(name):
@@ -81,7 +83,9 @@ def _program(name: str) -> str:
     if found := shutil.which(name) or shutil.which(name, path=os.path.dirname(sys.executable)):
         return found
     is_path = os.sep in name or name.endswith(_SCRIPTS)
-    cause = "No such file or directory" if is_path else "there is no such file, or command on the PATH"
+    cause = (
+        "No such file or directory" if is_path else "there is no such file, or command on the PATH"
+    )
     raise UsageError(f"cannot run {name}: {cause}")
 
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from cyclecheck._model.findings import Result
 from cyclecheck._model.text import printable
 from cyclecheck._render import engine, formats, streams
 from cyclecheck._watch.folder import Folder
@@ -55,3 +56,12 @@ def tell_of_files(paths: Mapping[str, Path], problems: Mapping[str, str]) -> boo
     if problems:
         complain("; ".join(problems.values()))
     return not problems
+
+
+def status_of(result: Result, all_written: bool, has_failed: bool = False) -> int:
+    """`has_failed` is said of the program."""
+    if not all_written:
+        return 2
+    if has_failed:
+        return 3
+    return 1 if result.findings else 4 if result.undecided else 0

@@ -93,8 +93,8 @@ def _parser() -> argparse.ArgumentParser:
         "watch",
         help="run a program and report the holders that keep growing",
         usage="cyclecheck watch [options] (script.py | command | -m module | -c code) [args ...]",
-        description="Run a program, and read the heap of each of its processes now and then. Report\n"
-        "on standard error at its end, and on SIGUSR1 while it goes on.",
+        description="Run a program, and read the heap of each of its processes now and then.\n"
+        "Report on standard error at its end, and on SIGUSR1 while it goes on.",
         epilog=f"examples:\n{_WATCH_EXAMPLES}{_WATCH_STATUS}",
         formatter_class=raw,
     )
@@ -144,7 +144,9 @@ def _parser() -> argparse.ArgumentParser:
         )
         command.add_argument("-m", dest="module", nargs=rest, help="run a module")
         command.add_argument("-c", dest="code", nargs=rest, help="run a string of code")
-        command.add_argument("script", nargs=rest, help="a script, a command, or - for standard input")
+        command.add_argument(
+            "script", nargs=rest, help="a script, a command, or - for standard input"
+        )
     attach.add_argument(
         "--for",
         dest="seconds",

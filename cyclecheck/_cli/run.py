@@ -1,73 +1,75 @@
-"""`cyclecheck run`: report the cycles that a program makes."""
+"""`cyclecheck run`: report the cycles that a command's processes make."""
 
 import argparse
-import contextlib
+import functools
 import os
+import signal
+import time
 from dataclasses import replace
 
-from cyclecheck._checks.options import Common
-from cyclecheck._cli import console, program
-from cyclecheck._cli.ending import End, run_to_its_end
-from cyclecheck._cycles.tally import Tally
-from cyclecheck._model.findings import doubt_notes, without_small
-from cyclecheck._model.shapes import Origin
+from cyclecheck._audit.entry import VARIABLE
+from cyclecheck._audit.ledger import TICK, Ledger
+from cyclecheck._audit.messages import Settings
+from cyclecheck._cli import command, console
+from cyclecheck._cli.child import Child, fill_closed_streams
+from cyclecheck._model.findings import Result, without_small
 from cyclecheck._model.text import size
-from cyclecheck._probe.allocators.process import host_memory
-from cyclecheck._probe.collector.observer import Observer
-from cyclecheck._probe.tracing import tracing
-from cyclecheck._render import text
-from cyclecheck._render.stderr import error_stream
+from cyclecheck._render import formats, streams
+from cyclecheck._render.versions import versions_for
 
 _ALIVE = (
     "What the program's globals still hold at its end counts as alive. To check it, "
     "make it inside a function, or `del` it."
 )
 _NOTABLE_GROWTH = 50_000_000  # bytes
-_CUT_SHORT = "the last collection was interrupted"
 
 
 def main(arguments: argparse.Namespace) -> int:
-    outputs = console.outputs(arguments.output)
-    kind, words = program.named_by(arguments)
-    start = program.prepare(kind, words)
-    packages = tuple(" ".join(arguments.package).replace(",", " ").split())
+    fill_closed_streams()
+    paths = console.outputs(arguments.output)
+    program = command.named_by(arguments)
+    packages = " ".join(arguments.package).replace(",", " ").split()
     for name in packages:
-        program.require_importable(name)
-    common = Common(tuple(arguments.ignore), arguments.strict, packages=packages, by_cut=True)
-    tally = Tally(common.rules(Origin("__main__", "<module>")))
-    observer = Observer(tally, whole_heap=True, shares_threads=True)
-
-    peak_before = host_memory()[1]
-
-    def conclude(end: End) -> int:
-        try:
-            observer.finish()
-        except KeyboardInterrupt:
-            end = End.STOPPED
-            observer.doubt(_CUT_SHORT)
-        checking.close()
-        result = without_small(tally.result(doubt_notes(observer.doubts)), arguments.min_bytes)
-        advice = [] if result.findings else [*_growth_advice(peak_before), _ALIVE]
-        advice += console.late_option(words, outputs)
-        with error_stream() as stream:
-            text.show(replace(result, notes=(*result.notes, *advice)), stream)
-            console.save(result, outputs, stream)
-        return int(bool(result.findings)) if end is End.NORMAL else 3
-
-    with contextlib.ExitStack() as checking:
-        checking.enter_context(tracing(arguments.trace))
-        checking.callback(observer.close)
-        if hasattr(os, "register_at_fork"):  # A child does not report, so it is not checked.
-            os.register_at_fork(after_in_child=observer.abandon)
-        observer.start()
-        return run_to_its_end(start, conclude)
+        command.require_importable(name, program.first_on_path or os.getcwd())
+    with console.folder() as folder:
+        settings = Settings(
+            folder.path, arguments.ignore, packages, arguments.strict, arguments.trace
+        )
+        environment = command.environment(VARIABLE, settings.to_text())
+        child = Child(program, environment, folder.top, signal.SIGTERM)
+        ledger = Ledger(folder, child.pid)
+        _follow(child, ledger)
+        result = without_small(ledger.finish(), arguments.min_bytes)
+    result = replace(result, versions={**versions_for(result), **result.versions})
+    problems = formats.save_all(paths, functools.partial(formats.save, result))
+    advice = [*_advice(result, ledger.grown), *console.late_option(program.words, paths)]
+    streams.show(replace(result, notes=(*result.notes, *advice)))
+    all_written = console.tell_of_files(paths, problems)
+    if arguments.keep_status:
+        return child.shell_status
+    return console.status_of(result, all_written, has_failed=bool(child.status))
 
 
-def _growth_advice(peak_before: int) -> list[str]:
-    """The advice goes by the peak, since what a function kept is gone when the function returns."""
-    grown = host_memory()[1] - peak_before
+def _follow(child: Child, ledger: Ledger) -> None:
+    """SIGTERM may end the program at once, so it is passed on when that has given its account."""
+    owes_signal = False
+    while not child.has_ended():
+        if child.take_kept_signals():
+            ledger.warn(child.pid)
+            owes_signal = True
+        ledger.step()
+        if owes_signal and not ledger.awaits(child.pid):
+            child.send(signal.SIGTERM)
+            owes_signal = False
+        time.sleep(TICK)
+
+
+def _advice(result: Result, grown: int) -> list[str]:
+    """It goes by the peak, since what a function kept is gone when the function returns."""
+    if result.findings or result.undecided:
+        return []
     note = (
         f"The process grew by {size(grown)} at its peak. If it should not have, `cyclecheck watch` "
         "names the holders that keep growing."
     )
-    return [note] if grown >= _NOTABLE_GROWTH else []
+    return [note, _ALIVE] if grown >= _NOTABLE_GROWTH else [_ALIVE]

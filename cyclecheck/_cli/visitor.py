@@ -4,75 +4,60 @@ The target may have nothing installed, and must be left as it was. So this file 
 standard library, loads the copy without touching `sys.path`, and takes it out of `sys.modules`
 again. It says nothing in the target: all goes to files in the folder. `attach.py` describes them.
 
-The probe in C is built for one interpreter, and the target's may be another. The twin is not safe
-beside threads, and the target never agreed to that risk, so without the C the visit ends at once.
+The probe in C is built for one interpreter, and the target's may be another. Without it the visit
+ends at once.
 """
 
-import contextlib
 import importlib.machinery
 import importlib.util
-import json
 import os
 import sys
 
 
-def visit(folder: str) -> None:
+def visit(folder: str, watchers_folder: str) -> None:
     try:
         os.remove(os.path.join(folder, "ticket"))  # Whoever removes it decides whether we run.
     except OSError:
         return
-    loaded: list[str] = []
+    is_guest = "cyclecheck" not in sys.modules
 
     def leave() -> None:
-        _unload(folder, *loaded)
-        with contextlib.suppress(OSError):
-            open(os.path.join(folder, "done"), "x").close()
+        if is_guest:
+            _unload(folder)
 
     def fail(name: str, detail: str) -> None:
-        with contextlib.suppress(OSError), open(os.path.join(folder, name), "w") as note:
-            note.write(detail)
         leave()
+        try:
+            os.symlink(detail, os.path.join(folder, name))
+        except OSError:  # attach has given up
+            return
 
     try:
-        with open(os.path.join(folder, "request.json"), "rb") as file:
-            request = json.load(file)
-        for name in ("psutil", "cyclecheck"):
-            if name not in sys.modules:
-                loaded.append(name)
-                _load(folder, name)
-        if _has_probe():
-            importlib.import_module("cyclecheck._watch.guest").serve(folder, request, leave)
-        elif "cyclecheck" in loaded:
-            fail("no-probe", importlib.machinery.EXTENSION_SUFFIXES[0])
-        else:
-            fail("own-copy", "")
+        if is_guest:
+            _load(folder)
+        reading = importlib.import_module("cyclecheck._probe.agent.reading")
+        reading.enter(watchers_folder, follows_forks=False, on_farewell=leave)
+    except ImportError:
+        fail("no-probe" if is_guest else "own-copy", importlib.machinery.EXTENSION_SUFFIXES[0])
     except BaseException as error:
         fail("error", type(error).__name__)
         if not isinstance(error, Exception):  # An interrupt is meant for the program.
             raise
 
 
-def _has_probe() -> bool:
-    """This asks before `_probe/primitives.py` would, which announces the twin on standard error."""
-    try:
-        importlib.import_module("cyclecheck._probe._native")
-    except ImportError:
-        return False
-    return True
-
-
-def _load(folder: str, name: str) -> None:
-    spec = importlib.util.spec_from_file_location(name, os.path.join(folder, name, "__init__.py"))
+def _load(folder: str) -> None:
+    path = os.path.join(folder, "cyclecheck", "__init__.py")
+    spec = importlib.util.spec_from_file_location("cyclecheck", path)
     assert spec is not None
     assert spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module = sys.modules["cyclecheck"] = importlib.util.module_from_spec(spec)
     vars(module)["_guest"] = True
     spec.loader.exec_module(module)
 
 
-def _unload(folder: str, *packages: str) -> None:
+def _unload(folder: str) -> None:
     for name in list(sys.modules):
-        if name.partition(".")[0] in packages:
+        if name.partition(".")[0] == "cyclecheck":
             del sys.modules[name]
     for path in list(sys.path_importer_cache):
         if str(path).startswith(folder):

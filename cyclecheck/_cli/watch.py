@@ -15,7 +15,6 @@ from cyclecheck._watch.tree import KILLED, TICK, Options, Watch
 from cyclecheck._watch.watcher import why_not_here
 
 _VARIABLE = "_CYCLECHECK_WATCH"
-_PATIENCE = 5.0  # seconds that a report on SIGUSR1 waits for new readings
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -24,30 +23,20 @@ def main(arguments: argparse.Namespace) -> int:
     fill_closed_streams()
     paths = console.outputs(arguments.output, snapshots=True)
     program = command.named_by(arguments)
-    options = Options(arguments.every, arguments.min_bytes, arguments.ignore, wants_snapshot(paths.values()))
-    requests: list[int] = []
-
-    def keeps(number: int) -> bool:
-        if number == signal.SIGUSR1:
-            requests.append(number)
-        return number == signal.SIGUSR1
-
+    options = Options(
+        arguments.every, arguments.min_bytes, arguments.ignore, wants_snapshot(paths.values())
+    )
     with console.folder() as folder:
         folders = os.pathsep.join(filter(None, [folder.path, os.environ.get(_VARIABLE)]))
-        child = Child(program, command.environment(_VARIABLE, folders), folder.top, keeps)
+        child = Child(program, command.environment(_VARIABLE, folders), folder.top, signal.SIGUSR1)
         system.offer_to_die_first()
         watch = Watch(folder, options, child.pid)
         outputs = Outputs(watch, paths)
         while not child.has_ended():
             watch.step()
             outputs.refresh()
-            if requests:
-                requests.clear()
-                watch.read_all(_PATIENCE)
-                problems = outputs.save(result := watch.result(with_peaks=True))
-                streams.show(result)
-                for problem in problems.values():
-                    streams.say(f"cyclecheck: {problem}. The watch goes on.")
+            if child.take_kept_signals():
+                outputs.report_now()
             time.sleep(TICK)
         result = watch.finish({child.pid: KILLED if child.status == -signal.SIGKILL else ""})
     problems = outputs.save(result)
@@ -55,8 +44,5 @@ def main(arguments: argparse.Namespace) -> int:
     all_written = console.tell_of_files(paths, problems)
     if arguments.keep_status:
         return child.shell_status
-    if not all_written:
-        return 2
-    if child.status and not child.was_stopped:
-        return 3
-    return 1 if result.findings else 4 if result.undecided else 0
+    has_failed = bool(child.status) and not child.was_stopped
+    return console.status_of(result, all_written, has_failed)

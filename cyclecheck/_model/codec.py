@@ -30,7 +30,13 @@ def encode(result: Result) -> dict[str, object]:
         "versions": dict(sorted(result.versions.items())),
         "notes": list(result.notes),
         "set_aside": dict(sorted(result.set_aside.items())),
-        **_unless_empty(by_cut=result.by_cut, timeline=_plain(result.timeline), undecided=result.undecided, small=dict(result.small), peaks=_plain(result.peaks),),
+        **_unless_empty(
+            by_cut=result.by_cut,
+            timeline=_plain(result.timeline),
+            undecided=result.undecided,
+            small=dict(result.small),
+            peaks=_plain(result.peaks),
+        ),
         "findings": [_encode_finding(finding) for finding in result.findings],
     }
 

@@ -7,7 +7,14 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from cyclecheck._model.text import size
-from cyclecheck._model.watching import MOST_PEAKS, Curve, Peak, Timeline, add_timelines, largest_curves
+from cyclecheck._model.watching import (
+    MOST_PEAKS,
+    Curve,
+    Peak,
+    Timeline,
+    add_timelines,
+    largest_curves,
+)
 
 Kind = Literal["cycle", "retained", "hidden", "growth", "resource"]
 

@@ -29,7 +29,9 @@ class Resource(NamedTuple):
     @property
     def key(self) -> tuple[str, ...]:
         """What is the same for all that one edit would end. It has no line numbers."""
-        known_by_code = self.kind in ("tasks", "greenlets") or (self.kind == "threads" and self.module)
+        known_by_code = self.kind in ("tasks", "greenlets") or (
+            self.kind == "threads" and self.module
+        )
         start = () if known_by_code else (self.start.module, self.start.function)
         return (self.kind, self.module, self.what, *start)
 

@@ -33,10 +33,9 @@ class RunningProgram(Program):
         self._script: list[CodeType] = []
         self._serials: dict[str, tuple[weakref.ref[Any], int]] = {}
 
-    def remember_script(self, code: CodeType) -> CodeType:
+    def remember_script(self, code: CodeType) -> None:
         """A module does not keep its top-level code."""
         self._script = [code]
-        return code
 
     def frameworks(self) -> Sequence[Framework]:
         return adapters.active()
@@ -49,6 +48,9 @@ class RunningProgram(Program):
 
     def file_of(self, module: str) -> str:
         file = dict.get(_globals_of(module), "__file__")
+        if module == "__main__" and file is None and self._script:  # Python drops it at the end
+            file = self._script[0].co_filename
+            return "" if file.startswith("<") else file
         return file if type(file) is str else ""
 
     def imports_of(self, module: str) -> tuple[str, ...]:

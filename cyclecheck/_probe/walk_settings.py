@@ -6,7 +6,7 @@ import builtins
 import itertools
 from sys import _getframe, modules
 
-__builtins__ = dict(vars(builtins))  # out of a mock's reach
+globals()["__builtins__"] = dict(vars(builtins))  # out of a mock's reach
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -15,7 +15,9 @@ def render(result: Result) -> str:
         _gauge("findings", "The number of findings.", [("", len(result.findings))]),
         _gauge("decided", "0 if the watch cannot tell yet.", [("", int(not result.undecided))]),
         _gauge("processes", "The processes judged.", [("", t.processes) for t in timelines]),
-        _gauge("growth_bytes", "Memory gained since start-up.", [("", t.growth) for t in timelines]),
+        _gauge(
+            "growth_bytes", "Memory gained since start-up.", [("", t.growth) for t in timelines]
+        ),
         _gauge("finding_bytes", "The size of a finding.", [(k, f.bytes) for k, f in labelled]),
         _gauge("finding_count", "How often it occurred.", [(k, f.count) for k, f in labelled]),
         _gauge(

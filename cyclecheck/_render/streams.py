@@ -18,7 +18,7 @@ _ENCODING = getattr(sys.__stderr__, "encoding", None)
 
 @contextlib.contextmanager
 def _stream(descriptor: int) -> Iterator[TextIO]:
-    """It is opened anew, so that nothing waits in `sys.stdout` for Python to complain of at exit."""
+    """It is opened anew, so nothing waits in `sys.stdout` for Python to complain of at exit."""
     with open(descriptor, "w", encoding=_ENCODING, closefd=False) as stream:
         yield stream
 

@@ -84,7 +84,9 @@ class CompiledProgram(Program):
 
     def code_at(self, file: str, qualname: str, line: int) -> CodeType | None:
         parts = (code for top in self._file(file).top for code in with_nested(top))
-        return next((c for c in parts if (c.co_qualname, c.co_firstlineno) == (qualname, line)), None)
+        return next(
+            (c for c in parts if (c.co_qualname, c.co_firstlineno) == (qualname, line)), None
+        )
 
     def class_named(self, module: str, qualname: str) -> _ClassName | None:
         if module not in self._paths or module == "builtins":

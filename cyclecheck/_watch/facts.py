@@ -1,4 +1,4 @@
-"""What a process says of itself beside its Reading. It may run as another user, so trust nothing."""
+"""What a process says of itself beside its Reading. It may be another user's: trust nothing."""
 
 import ast
 from dataclasses import dataclass, field, fields

@@ -9,10 +9,14 @@ import re
 import secrets
 import shutil
 import stat
+import sys
 import tempfile
 from typing import BinaryIO, NamedTuple
 
-_ENTRY = re.compile(r"(([1-9]\d{0,8})-[0-9a-f]{16})\.(here|answer|failed)")
+_ENTRY = re.compile(r"(([1-9]\d{0,8})-[0-9a-f]{16})\.(here|answer|failed|order)")
+_CAREFULLY = (
+    getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+)
 
 
 class News(NamedTuple):
@@ -21,13 +25,20 @@ class News(NamedTuple):
     what: str  # "here", "answer" or "failed"
 
 
+class Order(NamedTuple):
+    name: str
+    pid: int
+    text: str
+
+
 class Folder:
     def __init__(self) -> None:
         self.top = tempfile.mkdtemp(prefix="cyclecheck-")
         self.path = os.path.join(self.top, secrets.token_hex(16))
         os.mkdir(self.path, 0o700)
-        os.symlink("-", os.path.join(self.path, "watcher"))
-        if os.geteuid() == 0:  # Whoever knows its name may write there, and nobody may list it.
+        os.mkdir(os.path.join(self.path, "watcher"))
+        if sys.platform != "win32" and os.geteuid() == 0:
+            # Whoever knows its name may write there, and nobody may list it.
             os.chmod(self.path, 0o733)
             os.chmod(self.top, 0o711)
 
@@ -38,15 +49,33 @@ class Folder:
 
     def news(self) -> list[News]:
         """Return the arrivals first. Each is told once, and the rest until it is taken."""
+        found = self._listing()
+        arrivals = sorted((each for each in found if each.what == "here"), key=self._made_at)
+        for each in arrivals:
+            self._drop(each.name, "here")
+        return arrivals + [each for each in found if each.what in ("answer", "failed")]
+
+    def _listing(self) -> list[News]:
         try:
             matches = filter(None, map(_ENTRY.fullmatch, os.listdir(self.path)))
         except OSError:  # a cleaner of temporary files has been here
             return []
-        found = [News(match[1], int(match[2]), match[3]) for match in matches]
-        arrivals = sorted((each for each in found if each.what == "here"), key=self._made_at)
-        for each in arrivals:
-            self._drop(each.name, "here")
-        return arrivals + [each for each in found if each.what != "here"]
+        return [News(match[1], int(match[2]), match[3]) for match in matches]
+
+    def orders(self) -> list[Order]:
+        """Each is told until it is closed."""
+        found = [each for each in self._listing() if each.what == "order"]
+        return [Order(name, pid, self._target(name, "order")) for name, pid, _ in found]
+
+    def close_order(self, order: Order, reply: bytes = b"") -> None:
+        if reply:
+            with contextlib.suppress(OSError), open(self._entry(order.name, "reply"), "xb") as file:
+                os.fchmod(file.fileno(), 0o644)  # for a process that has dropped root
+                file.write(reply)
+        self._drop(order.name, "order")
+
+    def has_reply(self, order: Order) -> bool:
+        return os.path.lexists(self._entry(order.name, "reply"))
 
     def _made_at(self, arrival: News) -> int:
         try:
@@ -61,25 +90,30 @@ class Folder:
 
     def take_answer(self, name: str) -> BinaryIO | None:
         """The file loses its name, so it goes when it is closed, however the watcher ends."""
+        taken = os.path.join(self.top, secrets.token_hex(16))
         try:
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            descriptor = os.open(self._entry(name, "answer"), flags)
+            os.replace(self._entry(name, "answer"), taken)  # a later answer may follow at once
+            descriptor = os.open(taken, os.O_RDONLY | _CAREFULLY)
         except OSError:
             return None
         finally:
-            self._drop(name, "answer")
+            with contextlib.suppress(OSError):
+                os.unlink(taken)
         if stat.S_ISREG(os.fstat(descriptor).st_mode):
             return open(descriptor, "rb")
         os.close(descriptor)
         return None
 
     def take_failure(self, name: str) -> str:
+        text = self._target(name, "failed")
+        self._drop(name, "failed")
+        return text
+
+    def _target(self, name: str, suffix: str) -> str:
         try:
-            return os.readlink(self._entry(name, "failed"))
+            return os.readlink(self._entry(name, suffix))
         except OSError:
             return ""
-        finally:
-            self._drop(name, "failed")
 
     def forget(self, name: str) -> None:
         for suffix in ("ask", "part", "answer", "failed"):

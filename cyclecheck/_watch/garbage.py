@@ -71,7 +71,9 @@ def _estimate(garbage: Garbage, cycles: Sequence[CycleNodes], rules: Rules) -> R
     largest, others = ranked[: _SAMPLE // 2], ranked[_SAMPLE // 2 :]
     stride = -(-len(others) // _SAMPLE) or 1
     sample = [*largest, *others[::stride]]
-    weights = [1] * len(largest) + [min(stride, len(others) - n) for n in range(0, len(others), stride)]
+    weights = [1] * len(largest) + [
+        min(stride, len(others) - n) for n in range(0, len(others), stride)
+    ]
     for cycle, weight in zip(tally.name(Garbage(garbage.reading, sample)), weights, strict=True):
         tally.add(cycle, False, weight)
     return tally.result()

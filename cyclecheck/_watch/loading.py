@@ -110,7 +110,9 @@ def _add_roots(reading: Reading, facts: Facts, modules: list[int]) -> None:
     notes.bounds.update(facts.bounds)
     for module in modules:
         home = package(reading.namespace(module).module)
-        when = phase.OURS if home == "cyclecheck" else phase.NOISE if home in NOISY else phase.PROGRAM
+        when = (
+            phase.OURS if home == "cyclecheck" else phase.NOISE if home in NOISY else phase.PROGRAM
+        )
         notes.roots += [
             ListedRoot(addresses[node], when, addresses[node], addresses[module])
             for node in _globals_of(reading, module)
@@ -145,4 +147,6 @@ def _without_modules(reading: Reading) -> Iterator[ListedRoot]:
             when = phase.NOISE if package(name) in NOISY else phase.STACKS
             for node in reading.labelled(frame, Label.LOCALS):
                 address = reading.addresses[node]
-                yield ListedRoot(address, when, address, Title(f"module {name}", name, name, "module"))
+                yield ListedRoot(
+                    address, when, address, Title(f"module {name}", name, name, "module")
+                )

@@ -11,6 +11,7 @@ from cyclecheck._render import formats, streams
 from cyclecheck._watch.tree import Watch
 
 _THRIFT = 100  # a rewrite's time goes this many times into the wait that follows it
+_PATIENCE = 5.0  # seconds that a report on request waits for new readings
 
 
 def wants_snapshot(paths: Iterable[Path]) -> bool:
@@ -25,10 +26,11 @@ class Outputs:
         self._next = 0.0
         self._has_complained = False
 
-    def refresh(self) -> None:
+    def refresh(self, at_once: bool = False) -> None:
         """Rewrite the files, if there has been a reading. A stream would get them all in a row."""
         began = time.monotonic()
-        if not self._paths or self._readings == self._watch.readings or began < self._next:
+        is_stale = self._paths and self._readings != self._watch.readings
+        if not is_stale or (began < self._next and not at_once):
             return
         paths = {n: p for n, p in self._paths.items() if not (is_stream(p) or wants_snapshot([p]))}
         self._readings = self._watch.readings
@@ -38,6 +40,14 @@ class Outputs:
             self._has_complained = True
         now = time.monotonic()
         self._next = now + min(_THRIFT * (now - began), max(now - self._began, 1) / 4)
+
+    def report_now(self) -> None:
+        """Take new readings, and print and save the report while the watch goes on."""
+        self._watch.read_all(_PATIENCE)
+        problems = self.save(result := self._watch.result(with_peaks=True))
+        streams.show(result)
+        for problem in problems.values():
+            streams.say(f"cyclecheck: {problem}. The watch goes on.")
 
     def save(self, result: Result) -> dict[str, str]:
         """Write every file that can be written, and return by name what stopped the others."""

@@ -49,7 +49,7 @@ class Setting:
 class _Request:
     time: float
     memory: int
-    is_for_peak: bool  # its answer is only to be kept
+    only_to_keep: bool  # its answer is not analysed
     limit: str  # what leaves the least room for it
 
 
@@ -66,7 +66,7 @@ class Process:
         self._result = _NO_READING
         self._before_imports: tuple[float, Result] | None = None  # with how long it had run
         self._before_teardown: tuple[float, Result] | None = None  # with when that began
-        self._skipped, self._is_skipping = "", False
+        self.skipped, self._is_skipping = "", False
         self._ran_out = False
 
     def look(self) -> bool:
@@ -97,13 +97,16 @@ class Process:
     def has_jumped(self) -> bool:
         return not (self._request or self._is_skipping) and self._mark.has_jumped
 
-    def ask(self, is_for_peak: bool = False) -> None:
+    @property
+    def was_just_read(self) -> bool:
+        """If it was not, a reading that is taken for a jump also counts as a regular one."""
+        return self._setting.now() - self._last < max(10 * self._schedule.cost, 1.0)
+
+    def ask(self, only_to_keep: bool = False) -> None:
         """The process itself gives up on a heap for which there is no room."""
         folder, now = self._setting.folder, self._setting.now()
         room = system.room(folder.path)
-        # A rare reading should not wait for its turn when memory jumps.
-        is_for_peak &= now - self._last < max(10 * self._schedule.cost, 1.0)
-        self._request = _Request(now, self.memory, is_for_peak, room.limit)
+        self._request = _Request(now, self.memory, only_to_keep, room.limit)
         self._mark.asked()
         try:
             folder.ask(self.name, str(room.objects))
@@ -122,7 +125,7 @@ class Process:
         self._skip(cause)
 
     def _skip(self, cause: str) -> None:
-        self._skipped, self._is_skipping = cause, True
+        self.skipped, self._is_skipping = cause, True
         self._close_request()
 
     def _close_request(self) -> None:
@@ -138,7 +141,7 @@ class Process:
             owner.enter_context(file)
             request, memory = self._request, self.memory
             try:
-                if request and request.is_for_peak:
+                if request and request.only_to_keep:
                     self._request = None
                 elif request:
                     memory = self._analyse(file, request, is_alive)
@@ -180,7 +183,9 @@ class Process:
             self._conclude(self._record.result(), moment)
         pause, age = answer.facts.cost, moment - self._started_up
         cost = pause + time.process_time() - cpu
-        self._schedule = Schedule(setting.every, setting.planned, age, pause, cost, self._record.eager)
+        self._schedule = Schedule(
+            setting.every, setting.planned, age, pause, cost, self._record.eager
+        )
         self._is_skipping = False
         self._close_request()
         return memory
@@ -217,9 +222,13 @@ class Process:
             lasted, earlier = self._before_imports
             result = earlier if lasted > 4 * (now - self._started_up) else result
         gaps = self._gaps(now)
-        notes = [f"A reading was skipped: {self._skipped}."] if self._skipped else []
+        notes = [f"A reading was skipped: {self.skipped}."] if self.skipped else []
         findings = tuple(
-            replace(f, _curves=(Curve(str(self.pid), d.positions, d.series),) * bool(f._rate), _processes=1)
+            replace(
+                f,
+                _curves=(Curve(str(self.pid), d.positions, d.series),) * bool(f._rate),
+                _processes=1,
+            )
             for f in result.findings
             for d in [f._detail]
         )
@@ -260,7 +269,9 @@ class Process:
             holders = holders_of(Heap(self.load(mark.file).reading), self._setting.rules)
         except (DamagedReading, MemoryError, OSError):
             return None
-        return Peak(mark.bytes, str(self.pid), round(1000 * mark.time), sequel, mark.read_at, holders)
+        return Peak(
+            mark.bytes, str(self.pid), round(1000 * mark.time), sequel, mark.read_at, holders
+        )
 
     @property
     def is_soaring(self) -> bool:

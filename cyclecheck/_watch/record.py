@@ -102,7 +102,9 @@ class Record:
         return [
             steps
             for steps, much in figures
-            if steps and steps[-1] > much and sum(s > much // 4 for s in steps) < MIN_WATCH_READINGS - 1
+            if steps
+            and steps[-1] > much
+            and sum(s > much // 4 for s in steps) < MIN_WATCH_READINGS - 1
         ]
 
     @property
@@ -271,7 +273,9 @@ def _forsaken(answer: Answer, heap: Heap) -> dict[int, int]:
     """Return the descriptors that only garbage has, by the nodes that own them."""
     numbers = answer.measures.get("descriptor", {})
     pairs = zip(answer.reading.nodes_at(numbers), numbers.values(), strict=True)
-    return {node: number for node, number in pairs if node >= 0 and not heap.whole_tree.reached(node)}
+    return {
+        node: number for node, number in pairs if node >= 0 and not heap.whole_tree.reached(node)
+    }
 
 
 def _on_c_heap(answer: Answer) -> int:

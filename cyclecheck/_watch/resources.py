@@ -24,7 +24,12 @@ class _Member(NamedTuple):
 def resources_of(answer: Answer, descriptors: Mapping[int, Resource]) -> list[ResourceGroup]:
     """`descriptors` are those that the system lists for the process."""
     alike: dict[tuple[str, ...], list[_Member]] = {}
-    for members in (_threads(answer), _tasks(answer), _greenlets(answer), _open(answer, descriptors)):
+    for members in (
+        _threads(answer),
+        _tasks(answer),
+        _greenlets(answer),
+        _open(answer, descriptors),
+    ):
         for member in members:
             alike.setdefault(member.resource.key, []).append(member)
     return [
@@ -89,7 +94,9 @@ def _tasks(answer: Answer) -> Iterator[_Member]:
     for pairs in by_function.values():  # there may be very many, so one speaks for the others
         stack = _positions(answer, _awaiting(reading, pairs[len(pairs) // 2][1]))
         for first in stack[:1]:
-            resource = Resource("tasks", printable(first.qualname), first.module, waiting(stack[::-1]))
+            resource = Resource(
+                "tasks", printable(first.qualname), first.module, waiting(stack[::-1])
+            )
             yield from (_Member(resource, reading.addresses[task]) for task, _ in pairs)
 
 
@@ -111,7 +118,9 @@ def _greenlets(answer: Answer) -> Iterator[_Member]:
             if (key := tuple([reading.kinds[frame] for frame in frames])) not in known:
                 stack = _positions(answer, frames)
                 name, module = _outermost(stack)
-                known[key] = Resource("greenlets", printable(name), module, waiting(stack, _STARTERS))
+                known[key] = Resource(
+                    "greenlets", printable(name), module, waiting(stack, _STARTERS)
+                )
             yield _Member(known[key], reading.addresses[node])
 
 

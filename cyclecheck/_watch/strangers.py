@@ -8,7 +8,7 @@ from collections.abc import Container
 
 import psutil
 
-from cyclecheck._model.text import counted, printable
+from cyclecheck._model.text import printable, some_of
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?", re.IGNORECASE)
 _GRACE = 0.5  # seconds in which a process may still be starting
@@ -55,16 +55,21 @@ class Strangers:
         self._suspects.pop(pid, None)
 
     def notes(self, has_entered_any: bool) -> list[str]:
-        found = self._found or ({} if has_entered_any else {p: s[1] for p, s in self._suspects.items()})
+        found = self._found or (
+            {} if has_entered_any else {p: s[1] for p, s in self._suspects.items()}
+        )
         if not found:
-            return [] if has_entered_any else [f"No Python process could be entered. If the command ran one: {_WHY}"]
-        names = [f"{pid} ({name})" for pid, name in list(found.items())[:_NAMED]]
-        more = f" and {counted(len(found) - _NAMED, 'other')}" if len(found) > _NAMED else ""
-        return [f"Could not enter process {', '.join(names)}{more}. {_WHY}"]
+            return (
+                []
+                if has_entered_any
+                else [f"No Python process could be entered. If the command ran one: {_WHY}"]
+            )
+        names = [f"{pid} ({name})" for pid, name in found.items()]
+        return [f"Could not enter process {some_of(names, _NAMED)}. {_WHY}"]
 
 
 def _python_name(process: psutil.Process) -> str:
-    """Return its program and its script, or "" if it is no Python. Other arguments may be secret."""
+    """Return its program and script, or "" if it is no Python. Other arguments may be secret."""
     words = process.cmdline()
     if not words or "cyclecheck._watch.inside" in " ".join(words):
         return ""  # it has ended, or is a watcher

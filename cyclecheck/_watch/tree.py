@@ -1,16 +1,19 @@
 """The watcher's loop: follow each process that enters the folder, and add up their results."""
 
+import functools
 import os
 import tempfile
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from cyclecheck._files import replacing
 from cyclecheck._heap.roots import Heap
+from cyclecheck._leaks.largest import find_largest
+from cyclecheck._leaks.largest_result import holders_result
 from cyclecheck._model.findings import Result
 from cyclecheck._model.rules import Rules
 from cyclecheck._model.shapes import Origin
@@ -49,9 +52,16 @@ class Watch:
         origin = Origin("__main__", "<module>")
         rules = Rules(origin, options.ignore, min_bytes=options.min_bytes, program=program)
         self._setting = Setting(
-            folder, rules, program, options.every, options.planned, options.keeps_last, time.monotonic()
+            folder,
+            rules,
+            program,
+            options.every,
+            options.planned,
+            options.keeps_last,
+            time.monotonic(),
         )
         self.processes: dict[int, Process] = {}  # by pid
+        self._options = options
         self.readings = 0
         self.has_met_any = False
         self._root, self._ended = root, Summary()
@@ -61,12 +71,15 @@ class Watch:
         self._failure = ""
 
     def step(self) -> None:
+        if not self._failure:
+            self._guarded(self._step)
+
+    def _guarded(self, work: Callable[[], object]) -> None:
         """A fault of ours ends the readings. The program goes on, and the result is no pass."""
         try:
-            if not self._failure:
-                self._step()
+            work()
         except Exception as error:
-            self._failure = _describe(error)
+            self._failure = self._failure or _describe(error)
 
     def _step(self) -> None:
         self._hear()
@@ -75,7 +88,7 @@ class Watch:
                 self._hear()
                 self._retire(process)
             elif process.has_jumped:
-                process.ask(is_for_peak=True)
+                process.ask(only_to_keep=process.was_just_read)
         waited_for = sum(each.is_answering for each in self.processes.values())
         for process in sorted(self.processes.values(), key=lambda each: -each.lateness):
             if process.lateness >= 1 and waited_for < _MOST_AT_ONCE:
@@ -83,6 +96,10 @@ class Watch:
                 waited_for += 1
         if self._strangers is not None:
             self._strangers.search(self.processes)
+
+    def hear(self) -> None:
+        """Take what the processes have left in the folder."""
+        self._guarded(self._hear)
 
     def _hear(self) -> None:
         folder = self._setting.folder
@@ -123,6 +140,16 @@ class Watch:
             self._largest, process.last_file = (process.highest, process.last_file), None
         process.close()
 
+    def release(self, pid: int) -> None:
+        """Stop watching a process that is about to end, or has asked for it."""
+        self.hear()
+        if pid in self.processes:
+            self._guarded(lambda: self._retire(self.processes[pid], fate=""))
+
+    def has_processes(self) -> bool:
+        self.hear()
+        return any(process.look() for process in self.processes.values())
+
     def _add(self, summary: Summary, process: Process, result: Result, peak: Peak | None) -> None:
         result = replace(result, peaks=() if peak is None else (peak,))
         summary.add(result, self._setting.now() - process.born, process.is_unseen)
@@ -130,9 +157,11 @@ class Watch:
     def read_all(self, patience: float) -> None:
         """Take a new reading of each process, or wait for that for `patience` seconds."""
         since, end = self._setting.now(), time.monotonic() + patience
-        self.step()
+        self.hear()
         while not self._failure and time.monotonic() < end:
-            late = [each for each in self.processes.values() if each.read_since < since and each.look()]
+            late = [
+                each for each in self.processes.values() if each.read_since < since and each.look()
+            ]
             if not late:
                 return
             for process in late[:_MOST_AT_ONCE]:
@@ -151,20 +180,32 @@ class Watch:
         notes += self._strangers.notes(self.has_met_any) if self._strangers else ()
         if result is None:
             return Result(notes=tuple(notes or ["There was no reading."]), undecided=True)
-        return replace(result, notes=(*notes, *result.notes), undecided=result.undecided or bool(notes))
+        return replace(
+            result, notes=(*notes, *result.notes), undecided=result.undecided or bool(notes)
+        )
 
     def finish(self, fates: Mapping[int, str]) -> Result:
         """`fates` says, by pid, how a process died, if that is known and calls for its peak."""
-        try:
-            self._hear()
-            for process in list(self.processes.values()):
-                self._retire(process, fates.get(process.pid, "" if process.look() else None))
-        except Exception as error:
-            self._failure = self._failure or _describe(error)
+        self.hear()
+        for process in list(self.processes.values()):
+            fate = fates.get(process.pid, "" if process.look() else None)
+            self._guarded(functools.partial(self._retire, process, fate))
         return self.result()
 
+    def largest_holders(self) -> Result:
+        """Return those of the last Reading. Raise ValueError if none was kept."""
+        heap, rules = self._last_heap(self._options.ignore, self._options.min_bytes)
+        return holders_result(find_largest(heap, rules, tensors=False), rules)
+
     def save_snapshot(self, path: Path) -> None:
-        """Write the last Reading of the largest process. Raise ValueError if there is none."""
+        """Write the last Reading. Raise ValueError if none was kept."""
+        heap, rules = self._last_heap((), 0)
+        # The scratch file lies beside the target, because the usual temporary folder may be memory.
+        with replacing(path) as target, tempfile.TemporaryFile(dir=path.parent) as scratch:
+            write_snapshot(heap, rules, target, scratch)
+
+    def _last_heap(self, ignore: Sequence[str], min_bytes: int) -> tuple[Heap, Rules]:
+        """It is that of the largest process. The rules set no noise aside."""
         files = [(p.highest, p.last_file) for p in self.processes.values() if p.last_file]
         if not (files := files + ([self._largest] if self._largest else [])):
             raise ValueError("no process was read")
@@ -172,14 +213,15 @@ class Watch:
         file.seek(0)
         answer = load(file)
         self._program.turn_to(answer.modules, answer.texts)
-        rules = Rules(self._setting.rules.origin, strict=True, program=self._program)
-        # The scratch file lies beside the target, because the usual temporary folder may be memory.
-        with replacing(path) as target, tempfile.TemporaryFile(dir=path.parent) as scratch:
-            write_snapshot(Heap(answer.reading), rules, target, scratch)
+        origin = self._setting.rules.origin
+        rules = Rules(origin, ignore, strict=True, min_bytes=min_bytes, program=self._program)
+        return Heap(answer.reading), rules
 
 
 def _describe(error: Exception) -> str:
     """Not its message, which could hold one of the program's values."""
     where = traceback.extract_tb(error.__traceback__)[-1]
-    cause = printable(f"{type(error).__name__} at {os.path.basename(where.filename)}:{where.lineno}")
+    cause = printable(
+        f"{type(error).__name__} at {os.path.basename(where.filename)}:{where.lineno}"
+    )
     return f"The watch failed ({cause}) and has stopped. The program was left to run."

@@ -6,30 +6,182 @@ import importlib.util
 import json
 import math
 import os
+import shutil
 import signal
-import socket
 import subprocess
 import sys
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self, TypeAlias
 
 from cyclecheck._checks import options
 from cyclecheck._checks.options import Ignore
+from cyclecheck._model import codec
+from cyclecheck._model.findings import Result
 from cyclecheck._render import formats
 from cyclecheck._report import Report
 
 _Path: TypeAlias = str | os.PathLike[str]
+
+# The program's path comes last, so that no module of its own hides a standard one.
+_START = (
+    "import json, sys; given = json.load(sys.stdin); sys.path += given.pop('path'); "
+    "from cyclecheck._watch.inside import main; main(**given)"
+)
+_LEFT_OUT = ("PYTHONPATH", "PYTHONINSPECT", "_CYCLECHECK_WATCH", "_CYCLECHECK_RUN")
+_PATIENCE = 600.0  # seconds, for a watcher that is alive
+_GONE = Result(notes=("The watcher's process is gone, so there is no report.",), undecided=True)
+
+
+class Watcher:
+    """A watch that is under way. As a context manager it stops at the end of the block."""
+
+    def __init__(self, settings: dict[str, object]) -> None:
+        from cyclecheck._probe.agent import reading
+
+        self._pid, self._top, folder = _start_watcher(settings)
+        self._post = reading.enter(folder)
+        self._final: Result | None = None
+        self._swap_handler(signal.SIG_DFL, self._on_signal)
+        atexit.register(self._at_exit)
+        self._order("read")
+
+    def report(self) -> Report:
+        """Take a reading, unless the watch has stopped, and return what has grown so far."""
+        return Report(self._final or self._order("read"))
+
+    def stop(self) -> Report:
+        """Take a last reading, write the files, and return the final report."""
+        if self._final is None:
+            self._final = self._order("stop")
+            self._post.close()
+            atexit.unregister(self._at_exit)
+            self._swap_handler(self._on_signal, signal.SIG_DFL)
+        return Report(self._final)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.stop()
+
+    def _order(self, text: str) -> Result:
+        reply = self._post.order(text, _PATIENCE, self._is_alive)
+        if not (reply or self._is_alive()):
+            shutil.rmtree(self._top, ignore_errors=True)
+        return codec.decode(json.loads(reply)) if reply else _GONE
+
+    def _is_alive(self) -> bool:
+        """Nobody may have waited for it yet, in a container whose first process does not."""
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{self._pid}/stat").read_bytes().rpartition(b") ")[2][:1] != b"Z"
+        try:
+            os.kill(self._pid, 0)
+        except OSError as error:
+            return not isinstance(error, ProcessLookupError)
+        return True
+
+    def _swap_handler(self, expected: object, new: "signal._HANDLER") -> None:
+        """The program's own handler stays. Only the main thread can set one."""
+        if signal.getsignal(signal.SIGUSR1) == expected:
+            with contextlib.suppress(ValueError):
+                signal.signal(signal.SIGUSR1, new)
+
+    def _on_signal(self, *_: object) -> None:
+        self._post.order("show", patience=0)
+
+    def _at_exit(self) -> None:
+        """Nobody has asked for the report. Wait for it, or it would follow the shell's prompt."""
+        self._post.before_exit()
+        self._order("end")
+
+
+def watch(
+    *,
+    every: float | None = None,
+    min_bytes: int = 1_000_000,
+    ignore: Ignore = (),
+    output: _Path | Iterable[_Path] | None = None,
+) -> Watcher:
+    """Have another process read this one's heap now and then, and find the holders that grow.
+
+    It also watches the processes that this one forks. A watch that is never stopped prints its
+    report when they have all ended, however they do, and on SIGUSR1.
+
+    Args:
+        every: The seconds between readings. By default they thin out to keep their cost low.
+        min_bytes: Set aside the holders that have gained less.
+        ignore: Fingerprints, owners, types or references to set aside.
+        output: A path, or several, to keep up to date, as :meth:`Report.save` would write them.
+            A ``.heapsnapshot`` gets the last reading.
+
+    Raises:
+        RuntimeError: The probe in C is not in use, or the watcher could not be started.
+    """
+    common = options.common(ignore, min_bytes=min_bytes)
+    settings: dict[str, object] = {
+        "every": _period(every),
+        "min_bytes": common.min_bytes,
+        "ignore": common.ignore,
+        "paths": {name: str(path) for name, path in _paths(output).items()},
+    }
+    if obstacle := why_not_here():
+        raise RuntimeError(obstacle)
+    return Watcher(settings)
 
 
 def why_not_here() -> str:
     """Return what keeps this installation from watching, or ""."""
     if sys.platform == "win32":
         return "a watch needs Linux or macOS"
-    if importlib.util.find_spec("cyclecheck._probe._native") is None or sys.version_info < (3, 11, 1):
+    if sys.version_info < (3, 11, 1) or not importlib.util.find_spec("cyclecheck._probe._native"):
         return (
             "a watch needs the probe in C, which is not in use with this Python. Install "
             "cyclecheck from a wheel or with a C compiler, on Python 3.11.1 or later"
         )
     return ""
+
+
+def _start_watcher(settings: dict[str, object]) -> tuple[int, str, str]:
+    """Return its pid, the folder that it has made, and the one in there that it shares with us."""
+    home = str(Path(__file__).parents[2])
+    path = [*(entry for entry in sys.path if type(entry) is str), home]
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-c", _START],
+            input=json.dumps({**settings, "path": path, "origin": os.getpid()}).encode(),
+            stdout=subprocess.PIPE,
+            env={name: value for name, value in os.environ.items() if name not in _LEFT_OUT},
+            start_new_session=True,
+            check=False,
+        )
+        pid, top, folder = json.loads(done.stdout.splitlines()[-1])
+    except (OSError, ValueError, IndexError):
+        raise RuntimeError(
+            f"cannot start the watcher with {sys.executable}. It needs a Python that can import "
+            "psutil, and a temporary folder. Try `cyclecheck watch` before the command."
+        ) from None
+    return pid, top, folder
+
+
+def _period(every: object) -> float | None:
+    if every is None:
+        return None
+    if isinstance(every, bool) or not isinstance(every, (int, float)):
+        raise options.wrong_type("every", "a number of seconds or None", every)
+    if not 0 < every < math.inf:
+        raise ValueError(f"every must be finite and above 0, not {every}")
+    return every
+
+
+def _paths(output: object) -> dict[str, Path]:
+    names: Iterable[object] = () if output is None else (output,)
+    if isinstance(output, Iterable) and not isinstance(output, (str, bytes)):
+        names = output
+    paths = {}
+    for name in names:
+        if not isinstance(name, (str, os.PathLike)):
+            raise options.wrong_type("output", "a path, a list of paths or None", name)
+        paths[str(name)] = Path(name).absolute()
+    formats.check_all(paths.values(), snapshots=True)
+    return paths

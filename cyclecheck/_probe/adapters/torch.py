@@ -144,7 +144,9 @@ class Torch(Adapter):
     def cannot_judge(self, survivors: Hidden) -> str:
         """Before torch 2.10, what a graph saved can be read only by running the user's hooks."""
         is_tensor = "torch.Tensor" in survivors.route.start.bases and not survivors.closed
-        if not (is_tensor and self.is_imported()) or hasattr(self.module._C._autograd.SavedTensor, "data"):
+        if not (is_tensor and self.is_imported()) or hasattr(
+            self.module._C._autograd.SavedTensor, "data"
+        ):
             return ""
         self.missing("SavedTensor.data", "a tensor that only torch's C++ holds is not checked")
         return "torch's C++, as when a graph has saved them"

@@ -2,30 +2,47 @@
 
 The two share a folder. `<pid>-<random>` is a process's name in it, so an `exec` makes a new one:
 
-    NAME.here     a link that the process makes, to say that it can be asked
+    NAME.here     an empty file that the process makes, to say that it has entered
     NAME.ask      a link that the watcher makes. Its target is the request
     NAME.answer   the file that answers, which is NAME.part until it is whole
     NAME.failed   a link whose target says why there is no answer
+    NAME.order    a link by which a process asks something of the watcher, which then removes it
+    NAME.reply    the watcher's reply to that, if it has one
     watcher       is there for as long as the watcher is
 """
 
 import atexit
 import builtins
-from os import fsencode, register_at_fork
-from posix import getpid, rename, symlink, unlink, urandom
+from _io import FileIO
+from _thread import RLock
+from os import fsencode, getpid, lstat, replace, symlink, unlink, urandom
 from sys import _getframe
+from time import monotonic, sleep
 
-from cyclecheck._probe import _native  # type: ignore[attr-defined]
+from cyclecheck._probe.forks import on_fork
 
-__builtins__ = dict(vars(builtins))  # out of a mock's reach
+globals()["__builtins__"] = dict(vars(builtins))  # out of a mock's reach
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     #: Is given the path to write to, and the request.
     Answer = Callable[[bytes, bytes], object]
+    _native: Any
+else:
+    try:
+        from cyclecheck._probe import _native
+    except ImportError:
+        _native = None
 
+#: Without the thread a process cannot be asked, and only tells what it will.
+HAS_THREAD = hasattr(_native, "start_agent")
+#: The request to close the post. The thread makes it too, once the watcher is gone.
+FAREWELL = b"farewell"
+
+_POLL = 0.005  # seconds
 _posts: "list[Post]" = []
 
 
@@ -33,71 +50,126 @@ class Post:
     def __init__(self, folder: str, answer: "Answer", follows_forks: bool = True) -> None:
         self._folder, self._answer = fsencode(folder), answer
         self.follows_forks = follows_forks
+        self.on_farewell: Callable[[], object] = int
         self.take_name()
 
     def take_name(self) -> None:
-        self._stem = b"%s/%d-%s" % (self._folder, getpid(), urandom(8).hex().encode())
+        self._stem, self._lock = self._new_stem(), RLock()
 
-    def open(self) -> None:
+    def _new_stem(self) -> bytes:
+        return b"%s/%d-%s" % (self._folder, getpid(), urandom(8).hex().encode())
+
+    def open(self) -> bool:
+        """Answer requests from now on. Say whether the thread for that could be started."""
         _posts.append(self)
-        _start([self])
+        return _restart()
 
     def close(self) -> None:
         if self in _posts:
             _posts.remove(self)
-            _start([])
+            _restart()
 
     def orders(self) -> "tuple[bytes, bytes, Callable[[bytes], None]]":
         return self._stem + b".ask", self._folder + b"/watcher", self.answer
 
     def announce(self) -> None:
-        self._link(b"-", b".here")
-
-    def answer(self, request: bytes) -> None:
-        part = self._stem + b".part"
         try:
-            self._answer(part, request)
-            rename(part, self._stem + b".answer")
-        except Exception as error:
-            # Not its message, which could hold one of the program's values.
-            number = error.errno if isinstance(error, OSError) else 0
-            cause = f"{type(error).__name__} {number or 0}".encode("ascii", "replace")
-            try:
-                unlink(part)
-            except OSError:
-                pass
-            self._link(cause, b".failed")
-
-    def _link(self, target: bytes, suffix: bytes) -> None:
-        try:
-            symlink(target, self._stem + suffix)
+            FileIO(self._stem + b".here", "x").close()
         except OSError:  # the watcher is gone
             return
 
+    def answer(self, request: bytes) -> None:
+        if request == FAREWELL:
+            self.close()
+            self.on_farewell()
+            _link(FAREWELL, self._stem + b".failed")
+            return
+        part = self._stem + b".part"
+        with self._lock:
+            try:
+                self._answer(part, request)
+                replace(part, self._stem + b".answer")
+            except Exception as error:
+                # Not its message, which could hold one of the program's values.
+                number = error.errno if isinstance(error, OSError) else 0
+                cause = f"{type(error).__name__} {number or 0}".encode("ascii", "replace")
+                _remove(part)
+                _link(cause, self._stem + b".failed")
 
-def _start(new: "list[Post]") -> None:
+    def order(
+        self, text: str, patience: float, is_heard: "Callable[[], bool]" = lambda: True
+    ) -> bytes:
+        """Wait until the watcher has seen to it, and return the reply, if there is one."""
+        stem, end = self._new_stem(), monotonic() + patience
+        _link(text.encode(), stem + b".order")
+        while _exists(stem + b".order") and monotonic() < end and is_heard():
+            sleep(_POLL)
+        try:
+            with FileIO(stem + b".reply") as file:
+                return file.readall()
+        except OSError:
+            return b""
+        finally:
+            _remove(stem + b".reply")
+
+
+def _link(target: bytes, path: bytes) -> None:
+    try:
+        symlink(target, path)
+    except OSError:  # the watcher is gone
+        return
+
+
+def _remove(path: bytes) -> None:
+    try:
+        unlink(path)
+    except OSError:
+        return
+
+
+def _exists(path: bytes) -> bool:
+    try:
+        lstat(path)
+    except OSError:
+        return False
+    return True
+
+
+def _restart() -> bool:
+    """The thread must not be reading while Python shuts down."""
+    if not HAS_THREAD:
+        return False
     if not _posts:
+        atexit.unregister(_native.stop_agent)
         _native.stop_agent()
-    elif _native.start_agent(tuple([post.orders() for post in _posts])):
-        for post in new:
-            post.announce()
+        return False
+    if not _native.has_agent():
+        atexit.register(_native.stop_agent)
+    return bool(_native.start_agent(tuple([post.orders() for post in _posts])))
+
+
+def is_about_to_exec() -> bool:
+    """Tell a fork hook whether `subprocess` forked, whose child may need to have no threads."""
+    forker = _getframe(1).f_back
+    return forker is not None and forker.f_code.co_qualname == "Popen._execute_child"
 
 
 def _in_child() -> None:
-    """A child that `subprocess` makes is about to exec, and may need to be without threads."""
-    forker = _getframe().f_back
-    is_passing = forker is not None and forker.f_code.co_qualname == "Popen._execute_child"
-    _posts[:] = [post for post in _posts if post.follows_forks and not is_passing]
-    for post in _posts:
-        post.take_name()
-    _start(_posts)
+    if _posts:
+        is_passing = is_about_to_exec()
+        _posts[:] = [post for post in _posts if post.follows_forks and not is_passing]
+        for post in _posts:
+            post.take_name()
+        for post in _posts if _restart() else ():
+            post.announce()
 
 
 #: These are in the interpreter's lists of fork hooks, and so mark them in a Reading.
-FORK_HOOKS = {
-    "before": _native.pause_agent,
-    "after_in_parent": _native.resume_agent,
-    "after_in_child": _in_child,
-}
-register_at_fork(**FORK_HOOKS)
-atexit.register(_native.stop_agent)
+FORK_HOOKS = {}
+if HAS_THREAD:
+    FORK_HOOKS = {
+        "before": _native.pause_agent,
+        "after_in_parent": _native.resume_agent,
+        "after_in_child": _in_child,
+    }
+    on_fork(**FORK_HOOKS)

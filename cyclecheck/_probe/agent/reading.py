@@ -5,7 +5,6 @@ pages that it shares. `_watch/loading.py` works the roots and the resources out 
 """
 
 import _signal  # type: ignore[import-not-found]
-import atexit
 import builtins
 import sys
 from _thread import get_ident
@@ -19,10 +18,11 @@ from cyclecheck._probe import _native  # type: ignore[attr-defined]
 from cyclecheck._probe.agent.post import FORK_HOOKS, Post
 from cyclecheck._probe.walk_settings import getters, loaded, loaded_class, trusted_classes
 
-__builtins__ = dict(vars(builtins))  # out of a mock's reach
+globals()["__builtins__"] = dict(vars(builtins))  # out of a mock's reach
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _get_handler, _SIGNALS = _signal.getsignal, range(1, _signal.NSIG)
@@ -47,33 +47,35 @@ _GAUGES = (
 _IMMUTABLE = 1 << 8
 
 
-def enter(folder: str, follows_forks: bool = True) -> Post:
+def enter(
+    folder: str, follows_forks: bool = True, on_farewell: "Callable[[], object]" = int
+) -> "Reader":
     """Answer the watcher that has this folder, from now on."""
-    reader = _Reader()
-    post = Post(folder, reader.answer, follows_forks)
-    post.open()
-    if follows_forks:
-        atexit.register(reader.at_exit, post)
-    return post
+    reader = Reader(folder, follows_forks)
+    reader.on_farewell = on_farewell
+    if reader.open():
+        reader.announce()
+    return reader
 
 
-class _Reader:
+class Reader(Post):
     """A request is the most objects for which the watcher has room."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: str, follows_forks: bool) -> None:
+        super().__init__(folder, self._write, follows_forks)
         self._request, self._is_dying = b"", False
 
-    def answer(self, path: bytes, request: bytes) -> None:
+    def _write(self, path: bytes, request: bytes) -> None:
         self._request = request
         write_reading(path, int(request), self._is_dying)
 
-    def at_exit(self, post: Post) -> None:
+    def before_exit(self) -> None:
         """The traceback of the error that ended the program still has its frames' variables."""
+        self.close()
         error = vars(sys).get("last_value")
         if self._request and error is not None and _is_out_of_memory(error):
             self._is_dying = True
-            post.close()
-            post.answer(self._request)
+            self.answer(self._request)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:
@@ -160,7 +162,8 @@ def _bounds(special: "list[Any]", cache: "Any") -> "dict[int, tuple[int, int]]":
     """Return the most entries, and the present number, of each `lru_cache`."""
     found = {}
     for each in special:
-        if type(each) is ref and type(function := each()) is cache:
+        function = each() if type(each) is ref else None
+        if function is not None and cache is type(function):
             _, _, bound, length = cache.cache_info(function)
             found[id(function)] = (bound or 0, length)
     return found

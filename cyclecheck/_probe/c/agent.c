@@ -30,7 +30,7 @@ typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t bell;
     pid_t process;
-    int must_stop;
+    int must_stop, has_stopped_itself;
     PyObject *orders; /* for each watcher a tuple, which nothing changes, so it needs no GIL */
 } Agent;
 
@@ -68,7 +68,7 @@ static int rest(Agent *agent)
 
 /* A collection on this thread would run the program's finalizers here, which Tcl, for one, answers
  * with an abort. So the objects that the callback makes do not count towards one. */
-static void answer(PyObject *order, const char *request, Py_ssize_t length)
+static void answer(Agent *agent, PyObject *order, const char *request, Py_ssize_t length)
 {
     if (!Py_IsInitialized())
         return;
@@ -79,30 +79,33 @@ static void answer(PyObject *order, const char *request, Py_ssize_t length)
         PyObject_CallFunction(PyTuple_GET_ITEM(order, CALLBACK), "y#", request, length);
     Py_XDECREF(result);
     PyErr_Clear();
+    if (agent->has_stopped_itself)
+        Py_CLEAR(agent->orders);
     if (*count < 0)
         *count = before;
     PyGILState_Release(state);
 }
 
-/* Return whether the watcher may still be there. */
-static int look(PyObject *order, int is_thorough)
+static void look(Agent *agent, PyObject *order, int is_thorough)
 {
     char request[256];
     struct stat status;
     Py_ssize_t length = readlink(PATH(order, REQUEST), request, sizeof request);
     if (length >= 0 && !unlink(PATH(order, REQUEST)))
-        answer(order, request, length);
-    return !is_thorough || !lstat(PATH(order, PRESENCE), &status) || errno != ENOENT;
+        answer(agent, order, request, length);
+    else if (is_thorough && lstat(PATH(order, PRESENCE), &status) && errno == ENOENT)
+        answer(agent, order, "farewell", strlen("farewell"));
 }
 
 static void *wait_for_requests(void *argument)
 {
     Agent *agent = argument;
-    for (int polls = 1, watchers = 1; watchers && rest(agent); polls++) {
-        watchers = 0;
-        polls %= POLLS_PER_LOOK;
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(agent->orders); i++)
-            watchers += look(PyTuple_GET_ITEM(agent->orders, i), !polls);
+    for (int polls = 1; rest(agent); polls = (polls + 1) % POLLS_PER_LOOK)
+        for (Py_ssize_t i = 0; agent->orders && i < PyTuple_GET_SIZE(agent->orders); i++)
+            look(agent, PyTuple_GET_ITEM(agent->orders, i), !polls);
+    if (agent->has_stopped_itself) {
+        pthread_detach(agent->thread);
+        free(agent);
     }
     return NULL;
 }
@@ -115,8 +118,10 @@ static void finish(Agent *agent)
     agent->must_stop = 1;
     pthread_cond_signal(&agent->bell);
     pthread_mutex_unlock(&agent->lock);
-    if (pthread_equal(agent->thread, pthread_self()))
-        return; /* It ends when the callback returns. */
+    if (pthread_equal(agent->thread, pthread_self())) {
+        agent->has_stopped_itself = 1; /* It ends when the callback returns. */
+        return;
+    }
     PyThreadState *state = PyEval_SaveThread();
     pthread_join(agent->thread, NULL);
     PyEval_RestoreThread(state);
@@ -166,6 +171,11 @@ static PyObject *start_agent(PyObject *module, PyObject *new_orders)
     }
     Py_XSETREF(orders, Py_NewRef(new_orders));
     return PyBool_FromLong(launch());
+}
+
+static PyObject *has_agent(PyObject *module, PyObject *unused)
+{
+    return PyBool_FromLong(orders != NULL);
 }
 
 static PyObject *pause_agent(PyObject *module, PyObject *unused)
@@ -224,7 +234,9 @@ static PyObject *c_heap(PyObject *module, PyObject *unused)
 PyMethodDef agent_functions[] = {
     {"start_agent", start_agent, METH_O,
      "For each (request, presence, callback): call back with the target of each link that "
-     "appears at `request`, for as long as `presence` exists. Say whether the thread runs."},
+     "appears at `request`, and with b'farewell' once `presence` is gone. Say whether the thread "
+     "runs."},
+    {"has_agent", has_agent, METH_NOARGS, "Say whether it was started, and not yet stopped."},
     {"pause_agent", pause_agent, METH_NOARGS, "End the thread, before a fork."},
     {"resume_agent", resume_agent, METH_NOARGS, "Start it again in the parent, after the fork."},
     {"stop_agent", stop_agent, METH_NOARGS, "End the thread for good."},

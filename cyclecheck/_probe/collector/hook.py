@@ -49,6 +49,7 @@ class Listener(Protocol):
     phase: int  # the one in which it began
     wants_garbage: bool
     whole_heap: bool
+    shares_threads: bool  # it is of the whole process
     error: BaseException | None
 
     def name(self, garbage: Garbage) -> Iterator[FirstCycle]: ...
@@ -151,6 +152,30 @@ class Hook:
                 listener.doubt(_ENDLESS)
         self._naming.run(with_repeats=True)
 
+    def look(self, listener: Listener) -> None:
+        """Show the listeners the garbage that trial deletion finds in the scope of this one.
+
+        No finalizer runs. The garbage is left to the program's next collection.
+        """
+        # The main thread may have been naming when a signal's handler began to wait for this one.
+        if not self._naming.lock.acquire(timeout=PATIENCE):
+            listener.doubt(_BUSY)
+            return
+        try:
+            primitives.hold_new(0 if listener.whole_heap else listener.phase, OLD_NEIGHBOURS)
+            self._naming.run(with_repeats=True)
+        finally:
+            self._naming.lock.release()
+
+    def narrow(self, listener: Listener) -> None:
+        """Show it what has been counted, and from now on only cycles that have a new object."""
+        if FREE_THREADED:  # no object is known to be new, so the old garbage has to be met now
+            self.look(listener)
+            return
+        self._naming.run(with_repeats=True)
+        listener.phase, listener.whole_heap = self._next_phase(), False
+        self._tell_probe()
+
     def _on_waiting(self, at_safe_point: bool) -> None:
         if at_safe_point and self._naming.is_busy:
             return
@@ -233,7 +258,7 @@ class Hook:
             self._naming.lock.release()
         self._open_imports = [each for each in self._open_imports if each.thread == thread]
         for listener in self.listeners:
-            if listener.thread != thread:
+            if listener.thread != thread and not listener.shares_threads:
                 self.leave(listener)
 
 

@@ -56,7 +56,7 @@ class Observer:
         self.doubts: list[str] = []  # why the check may have missed something
         self.on_import: Callable[[bool], None] | None = None
         self._sink = sink
-        self._shares_threads = shares_threads
+        self.shares_threads = shares_threads
         self._block = None if frame is None else Block(frame)
         self._settings: _Settings | None = None
         self._status: tuple[int, ...] = ()
@@ -74,7 +74,7 @@ class Observer:
             self._status = primitives.status()
 
     def _overlap(self, other: "Observer") -> None:
-        if not (self._shares_threads or other._shares_threads):
+        if not (self.shares_threads or other.shares_threads):
             self.doubt(_OVERLAP)
             other.doubt(_OVERLAP)
 
@@ -89,6 +89,24 @@ class Observer:
                     if cycle.still_loops():
                         self._sink.add(cycle, False)
             self._conclude(was_hooked)
+
+    def look(self) -> None:
+        """Show the sink the garbage that there is now, without freeing it."""
+        with HOOK.lock:
+            was_hooked = HOOK.install()
+            HOOK.look(self)
+            self._conclude(was_hooked)
+
+    def start_over(self, sink: Sink) -> None:
+        """Go on in a forked child, with another sink. What was garbage is left to the parent."""
+        with HOOK.lock:
+            self._sink = None
+            HOOK.narrow(self)
+            self._sink, self.thread, self.doubts = sink, get_ident(), []
+
+    @property
+    def is_listening(self) -> bool:
+        return self in HOOK.listeners
 
     def new_objects(self, classes: tuple[type, ...]) -> tuple[list[object], list[object]]:
         """Return the tracked instances made since `start`: the code's, and those of imports.

@@ -4,6 +4,7 @@ They put this folder on PYTHONPATH, so every interpreter in the command runs thi
 it is. One that the probe was not built for goes on as it would, and the watcher names it.
 """
 
+import atexit
 import os
 import sys
 
@@ -12,7 +13,6 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 def _enter():  # type: () -> None
     home = _FOLDER.rsplit(os.sep, 4)[0]  # the folder that has the package
-    before = set(sys.modules)
     sys.path.insert(0, home)
     try:
         __import__("cyclecheck")
@@ -20,14 +20,14 @@ def _enter():  # type: () -> None
         del sys.path[0]
     try:
         if os.environ.get("_CYCLECHECK_RUN"):
-            from cyclecheck._audit import process
+            from cyclecheck._audit import entry
 
-            process.enter(os.environ["_CYCLECHECK_RUN"], before)
+            entry.enter()
         if os.environ.get("_CYCLECHECK_WATCH"):
             from cyclecheck._probe.agent import reading
 
             for folder in os.environ["_CYCLECHECK_WATCH"].split(os.pathsep):
-                reading.enter(folder)
+                atexit.register(reading.enter(folder).before_exit)
     except Exception:
         return
 
@@ -47,4 +47,7 @@ sys.path[:] = [each for each in sys.path if os.path.abspath(each) != _FOLDER]
 sys.path_importer_cache.pop(_FOLDER, None)
 if sys.version_info >= (3, 11):  # noqa: UP036
     _enter()
-_hand_over()
+try:
+    _hand_over()
+finally:
+    del _enter, _hand_over  # or this module would leave a cycle

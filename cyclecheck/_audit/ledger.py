@@ -1,0 +1,143 @@
+"""Gather the accounts of a command's processes, and add them up."""
+
+import time
+from dataclasses import dataclass, replace
+
+from cyclecheck._audit.messages import DOOMED, GRACE, Account
+from cyclecheck._files import FormatError
+from cyclecheck._model.findings import Result, merge_results
+from cyclecheck._model.text import some_of
+from cyclecheck._watch import system
+from cyclecheck._watch.folder import Folder, Order
+from cyclecheck._watch.strangers import Strangers
+
+TICK = 0.01  # seconds between steps
+
+# A process that is killed from outside leaves its latest account. So one is asked for after this
+# many seconds, or this many times the cost of the last.
+_PERIOD, _THRIFT = 1.0, 100
+_LINGER = 1.0  # seconds that helpers get to follow the first process to its end
+_NO_ACCOUNT = Account(Result(), False, 0, 0)
+
+
+@dataclass(slots=True)
+class _Audited:
+    name: str
+    answered: float
+    account: Account = _NO_ACCOUNT
+    asked: float = 0  # 0 unless an answer is awaited
+    is_warned: bool = False  # the latest request came just before a fatal signal
+
+    @property
+    def is_due(self) -> bool:
+        wait = max(_PERIOD, _THRIFT * self.account.microseconds / 1e6)
+        return not self.asked and time.monotonic() - self.answered > wait
+
+
+class Ledger:
+    """Call `step` after each tick, and `finish` in the end."""
+
+    def __init__(self, folder: Folder, root: int) -> None:
+        self._folder, self._strangers = folder, Strangers(root)
+        self._processes: dict[int, _Audited] = {}
+        self._killers: dict[Order, int] = {}  # with the pid for whose answer each one waits
+        self._total = Result(by_cut=True)
+        self._cut_off: list[int] = []
+        self._has_met_any = False
+        self.grown = 0  # the bytes by which the largest process grew
+
+    def step(self) -> None:
+        self._hear()
+        for pid, process in list(self._processes.items()):
+            if system.memory_of(pid) is None:
+                self._hear()
+                self._retire(pid, process)
+            elif process.is_due:
+                self._ask(process, is_warning=False)
+        for order in self._folder.orders():
+            verb, _, number = order.text.partition(" ")
+            if order not in self._killers:
+                self._killers[order] = int(number) if verb == DOOMED and number.isdecimal() else 0
+                self.warn(self._killers[order])
+        for order, pid in list(self._killers.items()):
+            if not self.awaits(pid):
+                self._folder.close_order(order)
+                del self._killers[order]
+        self._strangers.search(self._processes)
+
+    def warn(self, pid: int) -> None:
+        """Ask a process for its account, since it is about to get a fatal signal."""
+        if pid in self._processes:
+            self._ask(self._processes[pid], is_warning=True)
+
+    def awaits(self, pid: int) -> bool:
+        process = self._processes.get(pid)
+        return process is not None and time.monotonic() - process.asked < GRACE
+
+    def _ask(self, process: _Audited, is_warning: bool) -> None:
+        try:
+            self._folder.ask(process.name, "so far")
+        except OSError:
+            process.answered = time.monotonic()
+        else:
+            process.asked, process.is_warned = time.monotonic(), is_warning
+
+    def _hear(self) -> None:
+        for news in self._folder.news():
+            process = self._processes.get(news.pid)
+            if process is None or process.name != news.name:
+                if process is not None:  # it has called exec
+                    self._take_answer(process)
+                    self._retire(news.pid, process)
+                elif news.what != "here":
+                    self._folder.forget(news.name)
+                    continue
+                process = self._processes[news.pid] = _Audited(news.name, time.monotonic())
+                self._has_met_any = True
+                self._strangers.acquit(news.pid)
+            if news.what == "answer":
+                self._take_answer(process)
+            elif news.what == "failed":
+                self._folder.take_failure(news.name)
+                process.answered, process.asked, process.is_warned = time.monotonic(), 0, False
+
+    def _take_answer(self, process: _Audited) -> None:
+        if (file := self._folder.take_answer(process.name)) is not None:
+            process.answered, process.asked = time.monotonic(), 0
+            try:
+                with file:
+                    process.account = Account.read(file)
+            except (FormatError, OSError):
+                process.is_warned = False
+
+    def _retire(self, pid: int, process: _Audited) -> None:
+        if self._processes.get(pid) is process:
+            del self._processes[pid]
+            self._folder.forget(process.name)
+            self._total = merge_results([self._total, process.account.result])
+            self.grown = max(self.grown, process.account.grown)
+            if not (process.account.is_last or (process.is_warned and not process.asked)):
+                self._cut_off.append(pid)
+
+    def finish(self) -> Result:
+        """A process that outlives the command is judged by what it has done until now."""
+        end = time.monotonic() + _LINGER
+        self.step()
+        while self._processes and time.monotonic() < end:
+            time.sleep(TICK)
+            self.step()
+        for pid in self._processes:
+            self.warn(pid)
+        while any(map(self.awaits, self._processes)):
+            time.sleep(TICK)
+            self._hear()
+        for pid, process in list(self._processes.items()):
+            self._retire(pid, process)
+        gaps = self._strangers.notes(self._has_met_any)
+        if self._cut_off:
+            gaps.append(
+                f"There is no last word from process {some_of(list(map(str, self._cut_off)), 3)}: "
+                "it was killed, crashed or did not answer. Its latest cycles are missing."
+            )
+        notes, undecided = (*gaps, *self._total.notes), self._total.undecided or bool(gaps)
+        return replace(self._total, notes=notes, undecided=undecided)

@@ -1,0 +1,95 @@
+"""The watcher's process for `cyclecheck.watch()`. It follows the orders of `watcher.py`."""
+
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+from cyclecheck._model import codec
+from cyclecheck._model.findings import Result
+from cyclecheck._render import streams
+from cyclecheck._watch import system
+from cyclecheck._watch.folder import Folder, Order
+from cyclecheck._watch.outputs import Outputs, wants_snapshot
+from cyclecheck._watch.tree import TICK, Options, Watch
+
+_PATIENCE = 60.0  # seconds for the reading that a caller waits for
+_PICK_UP = 5.0  # seconds for the caller to take its last reply
+
+
+def main(
+    origin: int, every: float | None, min_bytes: int, ignore: list[str], paths: dict[str, str]
+) -> None:
+    """We are no child of the program, so that its `os.wait()` does not wait for us."""
+    if os.fork():
+        os._exit(0)
+    files = {name: Path(path) for name, path in paths.items()}
+    folder = Folder()
+    try:
+        watch = Watch(folder, Options(every, min_bytes, ignore, wants_snapshot(files.values())))
+        service = _Service(origin, folder, watch, Outputs(watch, files))
+        print(json.dumps([os.getpid(), folder.top, folder.path]), flush=True)
+        with open(os.devnull, "wb") as nothing:
+            os.dup2(nothing.fileno(), 1)
+        system.offer_to_die_first()
+        service.run()
+    finally:
+        folder.remove()
+
+
+class _Service:
+    def __init__(self, origin: int, folder: Folder, watch: Watch, outputs: Outputs) -> None:
+        self._origin, self._folder, self._watch, self._outputs = origin, folder, watch, outputs
+        self._signals: set[int] = set()
+        self._is_over = False
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            signal.signal(number, lambda number, _: self._signals.add(number))
+
+    def run(self) -> None:
+        watch = self._watch
+        while not self._is_over:
+            orders = self._folder.orders()
+            for order in orders:
+                self._follow(order)
+            if signal.SIGUSR1 in self._signals:
+                self._signals.discard(signal.SIGUSR1)
+                self._outputs.report_now()
+            if not self._is_over:
+                watch.step()
+                self._outputs.refresh()
+                is_alone = system.memory_of(self._origin) is None and not watch.has_processes()
+                if is_alone or signal.SIGTERM in self._signals:
+                    streams.show(self._finish())
+                time.sleep(TICK / 5 if orders else TICK)
+
+    def _follow(self, order: Order) -> None:
+        """The watch ends when its origin stops it, or with the last of its processes."""
+        watch, result = self._watch, None
+        if order.text in ("read", "stop"):
+            watch.read_all(_PATIENCE)
+        if order.text == "show":
+            self._outputs.report_now()
+        elif order.text == "stop" and order.pid == self._origin:
+            result = self._finish()
+        elif order.text in ("stop", "end"):
+            watch.release(order.pid)
+            is_last = not watch.has_processes()
+            result = self._finish() if is_last else watch.result()
+            if is_last and order.text == "end":
+                streams.show(result)
+        else:
+            result = watch.result(with_peaks=True)
+            self._outputs.refresh(at_once=True)
+        reply = b"" if result is None else json.dumps(codec.encode(result)).encode()
+        self._folder.close_order(order, reply)
+        end = time.monotonic() + _PICK_UP
+        while self._is_over and self._folder.has_reply(order) and time.monotonic() < end:
+            time.sleep(TICK / 10)
+
+    def _finish(self) -> Result:
+        self._is_over = True
+        result = self._watch.finish({})
+        for problem in self._outputs.save(result).values():
+            streams.say(f"cyclecheck: {problem}")
+        return result
