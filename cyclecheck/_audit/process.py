@@ -110,6 +110,6 @@ class Audit:
 
 def _remember_script(frame: FrameType, event: str, _: object) -> None:
     """As a profile function, this lasts until the program's first line."""
-    if frame.f_globals is vars(sys.modules["__main__"]):
+    if frame.f_globals.get("__name__") == "__main__":
         sys.setprofile(None)
         RUNNING_PROGRAM.remember_script(frame.f_code)

@@ -7,7 +7,6 @@ and after that nothing is.
 
 import atexit
 import gc
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -39,8 +38,8 @@ def unread(error: MemoryError) -> str:
     return "there was not enough memory to read the heap"
 
 
-def _writer(special: tuple[type | str, ...], descriptor: int = -1) -> "primitives.Writer":
-    return primitives.Writer(special, trusted_classes(), getters(), layout.MOST_OBJECTS, descriptor)
+def _writer(special: tuple[type | str, ...]) -> "primitives.Writer":
+    return primitives.Writer(special, trusted_classes(), getters(), layout.MOST_OBJECTS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +60,12 @@ class Request:
     exact_counts: bool = False
 
 
-def probe_heap(request: Request, descriptor: int = -1) -> tuple[list[bytearray], Notes, list[Any]]:
+def read_heap(request: Request | None = None) -> Reading:
+    """Return a Reading of the whole heap. Raise MemoryError if that cannot be had."""
+    return from_columns(*_probe_heap(request or Request()))
+
+
+def _probe_heap(request: Request) -> tuple[list[bytearray], Notes, list[Any]]:
     """Return the arguments of `from_columns`, which no longer needs the heap to stand still."""
     finish_our_imports()
     notes = Notes(suspects=list(map(id, request.suspects)), frozen=gc.get_freeze_count())
@@ -70,9 +74,7 @@ def probe_heap(request: Request, descriptor: int = -1) -> tuple[list[bytearray],
         notes.doubts.append(TWIN_BESIDE_THREADS)
     supplement = Supplement(notes, request.describe_arrays, adapters.active())
     resources = request.resources
-    writer = _writer(
-        (*supplement.special(), *(resources.classes() if resources else ())), descriptor
-    )
+    writer = _writer((*supplement.special(), *(resources.classes() if resources else ())))
     roots = Roots(request.caller, notes)
     if request.exact_counts:
         clear_type_cache()
@@ -83,21 +85,10 @@ def probe_heap(request: Request, descriptor: int = -1) -> tuple[list[bytearray],
             notes.resources = resources.groups(special)
         supplement.add(writer, special)
         del special, supplement
-        columns, handles = writer.finish(b"" if descriptor < 0 else notes.to_bytes())
+        columns, handles = writer.finish(b"")
     except OverflowError:
         raise HeapTooLarge from None
     return columns, notes, handles
-
-
-def read_heap(request: Request | None = None) -> Reading:
-    """Return a Reading of the whole heap. Raise MemoryError if that cannot be had."""
-    return from_columns(*probe_heap(request or Request()))
-
-
-def write_heap(descriptor: int, request: Request | None = None) -> None:
-    """Write a Reading of the whole heap to an open file, for `_heap.loading.load`."""
-    os.fstat(descriptor)  # a negative one would mean buffers
-    probe_heap(request or Request(), descriptor)
 
 
 def read_objects(

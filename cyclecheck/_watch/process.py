@@ -203,11 +203,8 @@ class Process:
 
     def _conclude(self, result: Result, moment: float) -> None:
         before, self._result = self._result, result
-        now, then = result.timeline, before.timeline
-        if now and then and len(result.findings) < len(before.findings):
-            has_fallen = now.named + now.objects < then.objects + then.named // 2
-            if has_fallen and not self._is_tearing_down(moment):
-                self._before_teardown = (moment, before)
+        if _looks_like_teardown(before, result) and not self._is_tearing_down(moment):
+            self._before_teardown = (moment, before)
 
     def _is_tearing_down(self, now: float) -> bool:
         longest = min(max(1.0, (now - self.born) / 10), _LONGEST_TEARDOWN)
@@ -285,3 +282,19 @@ class Process:
         self._mark.close()
         self._keep_last(None)
         self._setting.folder.forget(self.name)
+
+
+def _looks_like_teardown(before: Result, after: Result) -> bool:
+    """A holder was emptied, or one became a finding by taking over what others let go of."""
+    if before.timeline is None or after.timeline is None:
+        return False
+    then, now = before.timeline, after.timeline
+    gain = now.named + now.objects - (then.named + then.objects)
+    if len(after.findings) < len(before.findings):
+        return gain < -then.named // 2
+    known = {finding.fingerprint for finding in before.findings}
+    new = [f._detail.series for f in after.findings if f.fingerprint not in known]
+    return bool(new) and all(
+        len(series) > 1 and series[-1] - series[-2] > max(series[-1] // 2, 2 * gain)
+        for series in new
+    )

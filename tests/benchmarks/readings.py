@@ -1,16 +1,19 @@
 """Writing a Reading and analysing it, on heaps of several shapes and sizes."""
 
 import gc
+import os
 import weakref
 
 import cyclecheck
 from cyclecheck._checks.options import Common
-from cyclecheck._heap.loading import load
+from cyclecheck._heap.format import MOST_OBJECTS
 from cyclecheck._heap.roots import Heap
 from cyclecheck._leaks.largest import dominated_bytes, find_largest
 from cyclecheck._model.shapes import Origin
+from cyclecheck._probe.agent.reading import write_reading
 from cyclecheck._probe.allocators.native import trim
-from cyclecheck._probe.reading import read_heap, write_heap
+from cyclecheck._probe.reading import read_heap
+from cyclecheck._watch.loading import load
 from tests.benchmarks.measure import Item, Row, cpu, in_new_process, in_turns, peak_growth
 
 OBJECTS = 2_000_000
@@ -81,13 +84,18 @@ def fill(shape, objects):
 
 
 def write():
-    with open(FILE, "wb") as file:
-        write_heap(file.fileno())
+    write_reading(b"part", MOST_OBJECTS)
+    os.replace("part", FILE)
+
+
+def loaded():
+    with open(FILE, "rb") as file:
+        return load(file).reading
 
 
 def analyse():
     rules = Common(strict=True).rules(Origin(__name__))
-    holders = find_largest(Heap(load(FILE)), rules, tensors=False).holders
+    holders = find_largest(Heap(loaded()), rules, tensors=False).holders
     route = holders[0].survivors.route
     assert ".KEPT" in [name.name for name, _ in route.steps]
 
@@ -114,7 +122,7 @@ def cost_of_analysis(shape, objects):
     fill(shape, objects)
     write()
     trim()
-    peak = peak_growth(analyse) * 1e6 / len(load(FILE))
+    peak = peak_growth(analyse) * 1e6 / len(loaded())
     return cpu(analyse), peak
 
 

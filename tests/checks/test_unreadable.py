@@ -65,9 +65,3 @@ def test_a_thread_that_is_known_to_run_still_fails():
     finally:
         end.set()
     assert "1 thread still running" in text and SAYS_SO in text and "kept no reference" not in text
-
-
-def test_a_watch_stops(capfd):
-    with cyclecheck.watch(every=3600) as watcher:
-        assert "The watch has stopped: the heap has more than" in str(watcher.report())
-    assert "The program was left to run" in capfd.readouterr().err

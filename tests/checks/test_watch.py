@@ -1,30 +1,19 @@
 """`cyclecheck.watch()`. With a long period, each `report()` is one reading."""
 
-import random
-import textwrap
+import functools
 
 import pytest
 
-from cyclecheck import Report, watch
-from cyclecheck._leaks.rule import steps_of, watching
-from cyclecheck._watch.schedule import Schedule
-from tests.support import UNTRACED, cuts, python, run_code
+from cyclecheck import watch
+from tests.checks.watching import watch_steps
+from tests.support import UNTRACED, cuts, needs_c_probe, python, run_code
+
+pytestmark = needs_c_probe
 
 
 @pytest.fixture
 def watched(tmp_path):
-    def run(program, readings=10, options="", env=None):
-        driver = f"""
-            import cyclecheck
-            with cyclecheck.watch(every=3600, output="report.json", {options}) as watcher:
-                for n in range({readings}):
-                    step(n)
-                    watcher.report()
-        """
-        run_code(textwrap.dedent(program) + textwrap.dedent(driver), cwd=tmp_path, env=env)
-        return Report.load(tmp_path / "report.json")
-
-    return run
+    return functools.partial(watch_steps, tmp_path)
 
 
 @pytest.mark.slow
@@ -79,8 +68,8 @@ def test_the_account_tells_the_parts_apart(watched):
     timeline = report._result.timeline
     parts = (timeline.named, timeline.garbage, timeline.native, timeline.objects)
     assert [round(part / 5e6) * 5 for part in parts] == [10, 20, 50, 0]
-    assert [f.cuts for f in report.findings] == [(), ("__main__.LEAK",)]
-    assert "wait for the collector" in str(report)
+    assert [f.cuts for f in report.findings] == [(), ("list[1]",), ("__main__.LEAK",)]
+    assert "on the C heap" in str(report)
     assert "in garbage that waits" in str(report)
 
 
@@ -135,10 +124,12 @@ def test_readings_make_no_garbage(tmp_path):
 
 def test_stopping_leaves_the_process_as_it_was():
     run_code("""
-        import _thread, gc, signal, sys, time, cyclecheck
+        import gc, psutil, signal, sys, time, cyclecheck
         def state():
             handler = signal.getsignal(signal.SIGUSR1)
-            return _thread._count(), gc.get_threshold(), sys.getswitchinterval(), handler
+            me = psutil.Process()
+            settings = gc.get_threshold(), sys.getswitchinterval(), handler
+            return me.num_threads(), me.num_fds(), me.children(), settings
         before = state()
         watcher = cyclecheck.watch(every=0.01)
         time.sleep(0.2)
@@ -176,22 +167,46 @@ def test_bad_options(options, error, words):
         watch(**options)
 
 
-def test_noise_around_a_level_is_no_growth_and_growth_shows_through_it():
-    chance, times = random.Random(0), range(20)
-    noise = [[chance.randrange(5_000_000) for _ in times] for _ in range(2000)]
-    assert not any(watching(250_000).holds(steps_of(values), times) for values in noise)
-    rising = [[value + 2_000_000 * n for n, value in enumerate(values)] for values in noise]
-    assert all(watching(250_000).holds(steps_of(values), times) for values in rising)
+LEAKING = """
+import os, signal, sys, time, cyclecheck
+watcher, KEPT = cyclecheck.watch(every=3600), []
+def leak():
+    for _ in range(6): KEPT.append(bytes(1_000_000)); watcher.report()
+"""
 
 
-def test_readings_thin_out_and_follow_a_surge():
-    def schedule(age, cost, every=None, eager=False):
-        return Schedule(every, 0, age, cost, 100_000_000, eager)
+@pytest.mark.parametrize("end", ["signal.raise_signal(15)", "os.kill(0, 9)", "os._exit(0)"])
+def test_it_reports_however_the_process_ends(end):
+    done = python("-c", f"{LEAKING}leak(); {end}", start_new_session=True)
+    assert done.stderr.startswith("cyclecheck: 1 leak; the process ")
 
-    assert schedule(1, 0.02).wait < 0.2
-    assert 1 / schedule(60, 1).wait < 0.025
-    assert schedule(60, 1, eager=True).wait == 5
-    assert schedule(600_000, 0.02).wait == 300
-    assert not schedule(600_000, 1).is_due(10, 110_000_000)
-    assert schedule(600_000, 1).is_due(10, 140_000_000)
-    assert not schedule(600_000, 1, every=60).is_due(10, 140_000_000)
+
+def test_it_follows_a_daemon_past_its_parents_end():
+    done = python("-c", LEAKING + "if not os.fork(): time.sleep(0.5); leak()")
+    assert (done.stderr.count("cyclecheck: "), "__main__.KEPT" in done.stderr) == (1, True)
+
+
+def test_sigusr1_prints_a_report_and_the_watch_goes_on():
+    done = python("-c", LEAKING + "leak(); signal.raise_signal(signal.SIGUSR1); leak()")
+    assert (done.returncode, done.stderr.count("cyclecheck: 1 leak")) == (0, 2)
+
+
+def test_the_program_outlives_the_watcher(tmp_path):
+    program = LEAKING + "os.kill(watcher._pid, 9); print(watcher.stop())"
+    done = python("-c", program, env={"TMPDIR": str(tmp_path)})
+    assert (done.returncode, done.stderr, "no verdict" in done.stdout) == (0, "", True)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_it_imports_no_dependency_and_is_not_given_the_programs_modules(tmp_path):
+    for name in ("csv", "html"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit(9)")
+    program = LEAKING + "leak(); print({'psutil', 'graphviz', 'objgraph'} & {*sys.modules})"
+    done = python("-c", program.replace("3600", "3600, output='r.html'"), cwd=tmp_path)
+    assert (done.stdout, "__main__.KEPT" in done.stderr) == ("set()\n", True)
+    assert "KEPT" in (tmp_path / "r.html").read_text()
+
+
+def test_without_a_python_to_start():
+    program = "import sys, cyclecheck; sys.executable = '/no/python'; cyclecheck.watch()"
+    assert "RuntimeError: cannot start the watcher with /no/python" in python("-c", program).stderr

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from importlib.machinery import EXTENSION_SUFFIXES
 
+import psutil
 import pytest
 
 import cyclecheck
@@ -23,12 +24,13 @@ import ctypes, os, select, sys, time
 if sys.platform == "linux":
     ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)
 def state():
-    import _thread, atexit, gc, signal
+    import atexit, gc, signal
     ours = ("cyclecheck", "psutil", "graphviz")
     return (
         [name for name in sys.modules if name.startswith(ours)],
         [path for path in sys.path_importer_cache if not os.path.exists(os.path.dirname(path))],
-        list(sys.path), _thread._count(), gc.get_threshold(), list(gc.callbacks), sorted(globals()),
+        list(sys.path), len(os.listdir("/proc/self/task")) if sys.platform == "linux" else 0,
+        gc.get_threshold(), list(gc.callbacks), sorted(globals()),
         sys.getswitchinterval(), [signal.getsignal(n) for n in signal.valid_signals()],
     )
 hooks, register = [], os.register_at_fork
@@ -157,13 +159,28 @@ def test_a_target_whose_own_cyclecheck_has_no_probe(spawn, attach, without_probe
     assert_unharmed(process)
 
 
+def watch_until_it_finds(spawn, process, path):
+    words = ["attach", "--for", "600", "--every", "0.1", "-o", path, process.pid]
+    attach = spawn("-m", "cyclecheck", *words)
+    wait_for(lambda: path.exists() and "PAGES" in path.read_text())
+    return attach
+
+
+@needs_remote_exec
+def test_the_probe_leaves_when_attach_is_killed(target, spawn, temporary):
+    process = target(50_000)
+    watch_until_it_finds(spawn, process, temporary.with_name("report.txt")).kill()
+    wait_for(lambda: psutil.Process(process.pid).num_threads() == 1)
+    wait_for(lambda: not list(temporary.iterdir()))
+    assert_unharmed(process)
+
+
 @needs_remote_exec
 @pytest.mark.parametrize("ends", ["attach", "target"])
 def test_a_watch_that_is_cut_short_still_reports(target, spawn, temporary, ends):
     process = target(50_000)
-    attach = spawn("-m", "cyclecheck", "attach", "--for", "600", "--every", "0.1", process.pid)
-    wait_for(lambda: any("PAGES" in p.read_text() for p in temporary.glob("*/answer.json")))
-    assert [folder.stat().st_mode & 0o777 for folder in temporary.iterdir()] == [0o700]
+    attach = watch_until_it_finds(spawn, process, temporary.with_name("report.txt"))
+    assert [folder.stat().st_mode & 0o066 for folder in temporary.iterdir()] == [0]
     (attach if ends == "attach" else process).send_signal(signal.SIGTERM)
     assert "__main__.PAGES" in attach.communicate(timeout=60)[0]
     assert attach.returncode == 1

@@ -1,18 +1,23 @@
-"""A program does under `cyclecheck run` what it does under `python`."""
+"""A program does under `cyclecheck run` and `watch` what it does under `python`."""
 
+import functools
+import os
+import signal
+import subprocess
+import sys
 import textwrap
 
 import pytest
 
 from cyclecheck import Report
-from tests.support import cuts, needs_c_probe, python
+from tests.support import UNTRACED, cuts, needs_c_probe, python
 
 CYCLE = "def leave():\n    items = []\n    items.append(items)\nleave()\n"
 FORK = "import multiprocessing, itertools, time\ncontext = multiprocessing.get_context('fork')\n"
 PROGRAMS = {
     "a child is terminated at once": FORK
     + textwrap.dedent("""
-        for work, argument in [(time.sleep, 60), (sum, itertools.repeat(0))] * 3:
+        for work, argument in [(time.sleep, 60), (sum, itertools.repeat(0))] * 2:
             child = context.Process(target=work, args=(argument,))
             child.start()
             child.terminate()
@@ -20,12 +25,29 @@ PROGRAMS = {
             print(child.exitcode)
     """),
     "a pool ends": FORK + "with context.Pool(2) as pool: print(pool.map(abs, [-1, -2]))",
-    "a child has no hook of ours": """
+    "a child frees none of its parent's garbage": """
         import gc, os, signal
+        gc.disable()
+        class Lock:
+            def __del__(self):
+                print("released", flush=True)
+        (items := [Lock()]).append(items)
+        del items
         if not os.fork():
-            print(gc.callbacks, signal.getsignal(signal.SIGTERM), flush=True)
+            print(signal.getsignal(signal.SIGTERM), flush=True)
             os._exit(7)
         print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """,
+    "the functions that end a process": """
+        import os, pickle, sys
+        class Holder:
+            kill = os.kill
+        print(Holder().kill(os.getpid(), 0), pickle.loads(pickle.dumps(os._exit)) is os._exit)
+        print(os.kill.__name__, sys.getprofile(), sys.path, "sitecustomize" in sys.modules)
+        try:
+            os.execv("/no/program", ["name"])
+        except OSError as error:
+            print(error.errno)
     """,
     "stderr is wrapped anew": """
         import io, sys
@@ -89,7 +111,8 @@ def test_os_exit_with_a_failure_still_writes_the_files(tmp_path):
 
 
 def test_the_programs_debug_flags_print_its_garbage():
-    code = "import gc; gc.collect(); gc.set_debug(gc.DEBUG_LEAK)\n" + CYCLE + "gc.collect()"
+    code = "import gc; gc.collect(); gc.set_debug(gc.DEBUG_LEAK)\n" + CYCLE
+    code += "gc.collect(); gc.set_debug(0)"
     assert python("-m", "cyclecheck", "run", "-c", code).stderr.count("gc: collectable <list") == 1
 
 
@@ -98,3 +121,58 @@ def test_min_bytes(size, status):
     done = python("-m", "cyclecheck", "run", "--min-bytes", size, "-c", CYCLE)
     assert done.returncode == status
     assert ["1 from min_bytes=", "cut here", "--min-bytes: must be a size"][status] in done.stderr
+
+
+@needs_c_probe
+@pytest.mark.parametrize("verb", ["run", "watch"])
+@pytest.mark.parametrize("place", [".", "elsewhere"])
+def test_the_program_has_its_own_modules(tmp_path, verb, place):
+    (tmp_path / "elsewhere").mkdir()
+    names = ("json", "dataclasses", "resource", "tracemalloc", "psutil")
+    for name in names:
+        (tmp_path / place / f"{name}.py").write_text("MINE = 1")
+    (tmp_path / "elsewhere/sitecustomize.py").write_text("print('mine too')")
+    (tmp_path / "app.py").write_text(f"{CYCLE}print([__import__(n).MINE for n in {names}])")
+    # The path is given to the program alone, or it would break the command line too.
+    inner = f'PYTHONPATH="$PYTHONPATH:elsewhere" exec {sys.executable} app.py'
+    words = ["-P", "-m", "cyclecheck", verb, "sh", "-c", inner]
+    done = python(*words, cwd=tmp_path, env=UNTRACED)
+    assert done.stdout == "mine too\n[1, 1, 1, 1, 1]\n", done.stderr
+    assert ("-> back to list" if verb == "run" else "Too few readings") in done.stderr
+
+
+@needs_c_probe
+@pytest.mark.parametrize("verb", ["run", "watch"])
+@pytest.mark.parametrize("whom", [os.kill, os.killpg], ids=["us", "the group"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
+def test_a_signal_reaches_the_program_once(spawn, verb, whom, name):
+    code = f"""if True:
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.{name}])
+        print("ready")
+        print(signal.sigwait([signal.{name}]).name, signal.sigtimedwait([signal.{name}], 0.5))
+    """
+    reset = functools.partial(signal.signal, signal.Signals[name], signal.SIG_DFL)
+    options = {"start_new_session": True, "preexec_fn": reset}
+    process = spawn("-m", "cyclecheck", verb, "-c", code, **options)
+    assert process.stdout.readline() == "ready\n"
+    whom(process.pid, signal.Signals[name])
+    assert process.communicate(timeout=60)[0] == f"{name} None\n"
+
+
+@needs_c_probe
+@pytest.mark.parametrize("verb", ["run", "watch"])
+@pytest.mark.parametrize(("end", "status"), [("exit(7)", 7), ("os.kill(os.getpid(), 15)", 143)])
+def test_the_programs_status_can_be_kept(verb, end, status):
+    done = python("-m", "cyclecheck", verb, "--keep-status", "-c", f"import os\n{CYCLE}{end}")
+    assert (done.returncode, done.stderr.startswith("cyclecheck: ")) == (status, True)
+
+
+@needs_c_probe
+@pytest.mark.parametrize(("verb", "status"), [("run", 1), ("watch", 4)])
+@pytest.mark.parametrize("streams", [">&- 2>&- <&-", ">/dev/full 2>/dev/full"])
+def test_closed_or_full_streams_lose_no_file_and_change_no_status(tmp_path, verb, status, streams):
+    words = [sys.executable, "-m", "cyclecheck", verb, "-o", "r.json", "-c", CYCLE]
+    done = subprocess.run(["sh", "-c", f'exec "$@" {streams}', "sh", *words], cwd=tmp_path)
+    assert done.returncode == status
+    assert len(Report.load(tmp_path / "r.json").findings) == (verb == "run")

@@ -116,7 +116,7 @@ def test_a_syntax_error(cli):
     assert (done.returncode, "SyntaxError" in done.stderr) == (3, True)
 
 
-def test_threads_are_waited_for_and_a_forked_child_does_not_report(cli):
+def test_threads_are_waited_for_and_a_forked_child_keeps_its_status(cli):
     script = """
         import os, threading
         if not os.fork():
@@ -134,7 +134,7 @@ def test_a_long_running_program_stays_small_and_can_be_stopped(tmp_path, number)
     code = CYCLE + textwrap.dedent("""
         import itertools, signal, threading, cyclecheck
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Thread(target=threading.Event().wait).start()
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
         start = cyclecheck.get_memory_usage("host")
         for count in itertools.count():
             Job(10_000)
@@ -162,6 +162,7 @@ def test_a_long_running_program_stays_small_and_can_be_stopped(tmp_path, number)
         (["run"], "name a script"),
         (["run", "-m"], "-m needs an argument"),
         (["run", "missing.py"], "cannot run missing.py: No such file"),
+        (["run", "no-such-command"], "cannot run no-such-command: there is no such file, or comm"),
         (["run", "."], "no __main__.py"),
         (["run", "-m", "json.missing"], "cannot run json.missing"),
         (["run", "-m", "missing"], "cannot run missing"),

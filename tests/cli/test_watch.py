@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -71,13 +72,15 @@ def test_the_statuses(tmp_path, arguments, status, words):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_service_reports_on_sigusr1_and_however_it_is_stopped(tmp_path, spawn, number):
-    service = spawn(*WATCH, write_program(tmp_path, SERVICE))
+    service = spawn(*WATCH, write_program(tmp_path, SERVICE), start_new_session=True)
     assert service.stdout.readline() == "ready\n"
     service.send_signal(signal.SIGUSR1)
     assert service.stderr.readline().startswith("cyclecheck: 1 leak")
     assert service.poll() is None
     service.send_signal(number)
     assert service.wait(60) == (-number if number == signal.SIGKILL else 1)
+    if number == signal.SIGKILL:
+        os.killpg(service.pid, signal.SIGKILL)
     assert ("Wrote report.json" in service.stderr.read()) == (number != signal.SIGKILL)
     assert cuts(saved(tmp_path)) == ["__main__.PAGES"]
 
@@ -108,40 +111,13 @@ def test_sigusr1_is_the_programs_if_it_wants_it(tmp_path):
     assert (done.stdout, done.stderr.count("cyclecheck:"), done.returncode) == ("mine\n", 1, 0)
 
 
-def test_a_forked_worker_has_its_own_files_and_counts_for_the_status(tmp_path, monkeypatch):
-    (temporary := tmp_path / "tmp").mkdir()
-    monkeypatch.setenv("TMPDIR", str(temporary))
-    done = watch(
-        tmp_path,
-        """
-        import multiprocessing
-        JOBS = []
-        def work(size):
-            for _ in readings(8, f"report.{os.getpid()}.json"):
-                JOBS.append(bytes(size)); time.sleep(0.01)
-        fork = multiprocessing.get_context("fork")
-        workers = [fork.Process(target=work, args=(size,)) for size in (200_000, 0)]
-        for worker in workers: worker.start()
-        for worker in workers: worker.join()
-        print(*(worker.pid for worker in workers), *(worker.exitcode for worker in workers))
-        """,
-    )
-    leaky, clean, *statuses = done.stdout.split()
-    assert (done.returncode, statuses) == (1, ["0", "0"]), done.stderr
-    assert cuts(saved(tmp_path, f"report.{leaky}.json")) == ["__main__.JOBS"]
-    assert saved(tmp_path, f"report.{clean}.json").ok
-    assert saved(tmp_path).ok
-    assert done.stderr.count("__main__.JOBS") == 1
-    assert f"forked process {leaky}" in done.stderr
-    assert list(temporary.iterdir()) == []
-
-
 @pytest.mark.slow
 def test_a_killed_process_leaves_its_picture(tmp_path, spawn):
-    service = spawn(*WATCH, "-o", "chart.svg", write_program(tmp_path, SERVICE))
+    words = [*WATCH, "-o", "chart.svg", write_program(tmp_path, SERVICE)]
+    service = spawn(*words, start_new_session=True)
     chart = tmp_path / "chart.svg"
     wait_for(lambda: chart.exists() and "PAGES" in chart.read_text())
-    service.kill()
+    os.killpg(service.pid, signal.SIGKILL)
 
 
 def test_run_points_to_watch_when_the_process_grew(tmp_path):

@@ -1,10 +1,15 @@
 """A watched program behaves as it would unwatched."""
 
+import os
+import sys
+import textwrap
+
+import psutil
 import pytest
 
 from cyclecheck import Report
-from tests.cli.watching import watch
-from tests.support import FREE_THREADED, UNTRACED, cuts, needs_c_probe
+from tests.cli.watching import WATCH, wait_for, watch
+from tests.support import FREE_THREADED, UNTRACED, cuts, needs_c_probe, python
 
 pytestmark = needs_c_probe
 
@@ -33,20 +38,32 @@ def test_objects_are_freed_at_once_and_on_their_own_thread(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.skipif(FREE_THREADED, reason="there is no GIL to wait for")
-def test_a_small_program_that_never_waits_is_not_asked_for_a_long_turn(tmp_path):
-    """Our thread waits for the GIL as long as it asks to keep it, and reads nothing meanwhile."""
+def test_nothing_is_held_set_or_called(tmp_path):
     program = """
-        import sys
-        usual, turns = sys.getswitchinterval(), []
-        while len(turns) < 4:
-            while (asked := sys.getswitchinterval()) < 2 * usual: pass
-            turns.append(asked)
-            while sys.getswitchinterval() == asked: pass
-        assert min(turns) < 2, turns
+        import array, gc, sys
+        from unittest import mock
+        def settings():
+            return gc.isenabled(), gc.get_threshold(), sys.getswitchinterval()
+        usual, numbers, mocked = settings(), array.array("b"), mock.Mock()
+        for name in ("time.thread_time", "os.replace", "sys.getallocatedblocks", "builtins.ascii"):
+            mock.patch(name, mocked).start()
+        for n, _ in enumerate(readings(10)):
+            view = memoryview(numbers); time.sleep(0.001); del view
+            numbers.append(1)
+            file = open("state", "w"); file.write(str(n)); time.sleep(0.001); del file
+            assert (open("state").read(), settings()) == (str(n), usual)
+        assert not mocked.called
     """
     done = watch(tmp_path, program, env=UNTRACED)
-    assert "AssertionError" not in done.stderr and "Too few" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_probe_imports_only_what_is_built_in(tmp_path):
+    code = "import sys, time; time.sleep(0.5); print(*sys.modules)"
+    plain = python("-c", code, env=UNTRACED).stdout.split()
+    watched = python(*WATCH, "-c", code, cwd=tmp_path, env=UNTRACED).stdout.split()
+    more = {name.partition(".")[0] for name in {*watched} - {*plain}}
+    assert more - {*sys.builtin_module_names} == {"cyclecheck"}
 
 
 def test_we_collect_nothing(tmp_path):
@@ -94,26 +111,52 @@ def test_our_thread_takes_none_of_the_programs_signals(tmp_path):
     assert (done.returncode, done.stdout) == (0, "SIGHUP\n")
 
 
-@pytest.mark.slow
+def watch_after(folder, sabotage, program):
+    """Run the command line with a part of it replaced."""
+    code = f"import sys\n{textwrap.dedent(sabotage)}\nfrom cyclecheck._cli.main import main\n"
+    return python("-c", code + "sys.exit(main())", *WATCH[2:], "-c", program, cwd=folder)
+
+
 def test_a_failure_of_ours_is_told_once_and_is_no_pass(tmp_path):
-    done = watch(
-        tmp_path,
-        """
+    sabotage = """
         from cyclecheck._watch.record import Record
-        for _ in readings(5): time.sleep(0.01)
-        failures = []
-        def fail(self):
-            failures.append(1)
+        def fail(*_):
             raise ValueError("secret")
-        Record.read = fail
-        while not failures: time.sleep(0.01)
-        time.sleep(0.3)
-        print(len(failures))
-        """,
-    )
-    assert (done.returncode, done.stdout) == (4, "1\n")
-    assert done.stderr.count("cyclecheck: The watch failed (ValueError at app.py") == 1
+        Record.add = fail
+    """
+    done = watch_after(tmp_path, sabotage, "import time; time.sleep(2); print('done')")
+    assert (done.returncode, done.stdout) == (4, "done\n")
+    assert done.stderr.count("The watch failed (ValueError at <string>") == 1
     assert "secret" not in done.stderr
+
+
+def test_without_room_the_readings_are_skipped(tmp_path):
+    sabotage = """
+        from cyclecheck._watch import system
+        system.room = lambda _: system.Room(1000, "the cgroup's limit")
+    """
+    done = watch_after(tmp_path, sabotage, "import time; time.sleep(2); print('done')")
+    assert (done.returncode, done.stdout) == (4, "done\n")
+    assert "A reading was skipped: the cgroup's limit left no room for it." in done.stderr
+
+
+def test_a_reading_that_cannot_be_written_is_skipped(tmp_path):
+    code = "import resource, time; resource.setrlimit(resource.RLIMIT_FSIZE, (9, 9)); time.sleep(2)"
+    done = python(*WATCH, "-c", code, cwd=tmp_path, env=UNTRACED)
+    assert (done.returncode, "could not be written (File too large)" in done.stderr) == (4, True)
+
+
+@pytest.mark.parametrize("verb", ["watch", "run"])
+def test_the_program_outlives_the_watcher_and_nothing_is_left(tmp_path, spawn, verb):
+    (temporary := tmp_path / "tmp").mkdir()
+    code = "import os; print(os.getpid()); input(); print('done')"
+    env = {**os.environ, "TMPDIR": str(temporary)}
+    watcher = spawn("-m", "cyclecheck", verb, "-c", code, env=env)
+    program = psutil.Process(int(watcher.stdout.readline()))
+    assert [folder.stat().st_mode & 0o066 for folder in temporary.iterdir()] == [0]
+    watcher.kill()
+    wait_for(lambda: program.num_threads() == 1 and not list(temporary.iterdir()))
+    assert watcher.communicate("\n") == ("done\n", "")
 
 
 def test_a_file_that_cannot_be_written_does_not_stop_the_watch(tmp_path):

@@ -1,5 +1,7 @@
 """A training script under `cyclecheck watch` with no options, and its largest tensors."""
 
+import socket
+
 import pytest
 
 from cyclecheck import Report
@@ -47,6 +49,60 @@ def test_losses_that_are_kept_in_a_local(tmp_path):
 @pytest.mark.parametrize("repeat", range(REPEATS))
 def test_the_repaired_twin(tmp_path, repeat):
     done, _ = watch(tmp_path, kept="loss.item()", graph=False, detach=".item()")
+    assert done.returncode == 0, done.stderr
+
+
+RANKS = """\
+import os, time
+import torch
+from torch import distributed
+
+class Samples(torch.utils.data.Dataset):
+    def __len__(self):
+        return 10**6
+    def __getitem__(self, index):
+        return torch.randn(64)
+
+def train():
+    distributed.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 512))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    outputs, end = [], time.monotonic() + 25
+    for batch in torch.utils.data.DataLoader(Samples(), batch_size=32, num_workers=1):
+        optimizer.zero_grad()
+        output = model(batch)
+        output.square().mean().backward()
+        optimizer.step()
+        outputs.append({kept})
+        distributed.broadcast(is_over := torch.tensor(int(time.monotonic() > end)), 0)
+        if is_over:
+            break
+        time.sleep(0.02)
+    distributed.destroy_process_group()
+
+train()
+"""
+
+
+def watch_ranks(folder, kept):
+    (folder / "train.py").write_text(RANKS.format(kept=kept))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = ["--master-addr", "127.0.0.1", "--master-port", listener.getsockname()[1]]
+    words = ["watch", "-o", "report.json", "torchrun", "--nproc-per-node", 2, *address, "train.py"]
+    env = {**UNTRACED, "GLOO_SOCKET_IFNAME": "lo"}
+    done = python("-m", "cyclecheck", *words, cwd=folder, env=env)
+    return done, Report.load(folder / "report.json")
+
+
+def test_two_ranks_under_torchrun(tmp_path):
+    done, report = watch_ranks(tmp_path, "output.detach()")
+    assert (done.returncode, cuts(report)) == (1, ["local outputs in train"]), done.stderr
+    assert [len(finding._curves) for finding in report.findings] == [2], done.stderr
+
+
+@pytest.mark.parametrize("repeat", range(REPEATS - 1))  # only when repeats are asked for
+def test_the_repaired_twin_under_torchrun(tmp_path, repeat):
+    done, _ = watch_ranks(tmp_path, "output.mean().item()")
     assert done.returncode == 0, done.stderr
 
 

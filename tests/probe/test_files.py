@@ -12,58 +12,47 @@ import pytest
 
 from cyclecheck._heap import format as layout
 from cyclecheck._heap.format import Column, DamagedReading
-from cyclecheck._heap.loading import load, read_columns
+from cyclecheck._heap.loading import checked_reading, read_columns
 from cyclecheck._heap.loops import loops
 from cyclecheck._heap.notes import PROGRAM, ListedRoot, Notes, Supplied
 from cyclecheck._heap.roots import Heap
 from cyclecheck._probe import reading as probe
-from cyclecheck._probe import twin
 from cyclecheck._probe.primitives import primitives
+from cyclecheck._probe.walk_settings import trusted_classes
+from cyclecheck._watch.facts import parse
+from cyclecheck._watch.loading import load
 from tests.probe.specimens import specimens
 from tests.support import FREE_THREADED, UNTRACED, needs_c_probe, run_code
 
 
-def write_specimens(implementation, descriptor, objects):
-    """Write a small Reading, in which a mutation is likely to hit something that matters."""
-    writer = implementation.Writer((), probe._TRUSTED, (), layout.MOST_OBJECTS, descriptor)
+@pytest.fixture(scope="module")
+def whole():
+    """A small Reading, in which a mutation is likely to hit something that matters."""
+    objects, writer = specimens(), primitives.Writer((), trusted_classes(), (), 10_000)
     writer.objects([objects, *objects.values()], False)
     first, second, *_ = map(id, objects.values())
     notes = Notes(roots=[ListedRoot(id(objects), PROGRAM, 1)], sizes={first: 99})
     notes.supplied[first] = Supplied(array("q", [second]), "name")
-    return writer.finish(notes.to_bytes())
+    return with_checksums(writer.finish(notes.to_bytes())[0])
 
 
-@pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    path = tmp_path_factory.mktemp("reading") / "whole"
-    with path.open("wb") as file:
-        write_specimens(primitives, file.fileno(), specimens())
-    return path.read_bytes()
+def load_bytes(data):
+    columns = read_columns(io.BytesIO(data))
+    return checked_reading(columns, bytes(columns[Column.NOTES]))
 
 
-@pytest.fixture
-def load_bytes(tmp_path):
-    def load_bytes(data):
-        (tmp_path / "reading").write_bytes(data)
-        return load(tmp_path / "reading")
+def write_reading(path, most=layout.MOST_OBJECTS):
+    from cyclecheck._probe.agent import reading
 
-    return load_bytes
+    reading.write_reading(os.fsencode(path), most)
 
 
-@pytest.mark.parametrize("implementation", [primitives, twin], ids=["probe", "twin"])
-def test_a_file_has_the_same_columns_as_the_buffers(implementation, tmp_path, gc_off):
-    objects = {"first": [], "second": (), "many": [float(n) for n in range(20_000)]}
-    with (tmp_path / "reading").open("w+b") as file:
-        write_specimens(implementation, file.fileno(), objects)
-        file.seek(0)
-        assert read_columns(file) == write_specimens(implementation, -1, objects)[0]
-
-
+@needs_c_probe
 def test_a_whole_heap_loads_as_the_same_reading(tmp_path, gc_off):
-    held = [[bytearray(n), {"key": (float(n),)}] for n in range(9000)]
-    with (tmp_path / "reading").open("wb") as file:
-        probe.write_heap(file.fileno())
-    direct, loaded = probe.read_heap(), load(tmp_path / "reading")
+    held = [[bytes(n + 2), {"key": (float(n),)}] for n in range(9000)]
+    write_reading(tmp_path / "reading")
+    with (tmp_path / "reading").open("rb") as file:
+        direct, loaded = probe.read_heap(), load(file)
 
     def facts(reading):
         (start,) = reading.nodes_at([id(held)])
@@ -71,9 +60,20 @@ def test_a_whole_heap_loads_as_the_same_reading(tmp_path, gc_off):
         columns = (reading.addresses, reading.sizes, reading.stamps, reading.states)
         return [(reading.cls(n).bases, reading.text(n), *(c[n] for c in columns)) for n in nodes]
 
-    assert facts(loaded) == facts(direct)
-    assert len(facts(loaded)) > 5 * len(held)
-    assert loaded.notes.roots[0] == direct.notes.roots[0]
+    assert facts(loaded.reading) == facts(direct)
+    assert len(facts(direct)) > 5 * len(held)
+    assert loaded.modules["pytest"] == pytest.__file__
+    assert (tmp_path / "reading").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    ids=range(6),
+    argvalues=[b"", b"{}", b"[" * 10**5, b"__import__('os')", b"{'time': 'now'}", b"\xff"],
+)
+def test_facts_of_the_wrong_form_are_refused(text):
+    with pytest.raises(DamagedReading, match="facts"):
+        parse(text)
 
 
 def mutated(data, rng):
@@ -96,7 +96,7 @@ def mutated(data, rng):
     return data
 
 
-def test_a_damaged_file_is_refused(whole, load_bytes):
+def test_a_damaged_file_is_refused(whole):
     assert len(load_bytes(whole)) > 50
     for seed in range(1000):
         if (data := mutated(whole, random.Random(seed))) != whole:
@@ -113,7 +113,7 @@ def with_checksums(columns):
     return data
 
 
-def test_damage_behind_right_checksums_crashes_nothing(whole, load_bytes):
+def test_damage_behind_right_checksums_crashes_nothing(whole):
     analysed = refused = 0
     for seed in range(2000):
         rng, columns = random.Random(seed), read_columns(io.BytesIO(whole))
@@ -146,32 +146,35 @@ def test_damage_behind_right_checksums_crashes_nothing(whole, load_bytes):
     ],
     ids=["sizes", "supplied", "roots", "function", "memo", "length"],
 )
-def test_notes_of_the_wrong_form_are_refused(whole, load_bytes, notes):
+def test_notes_of_the_wrong_form_are_refused(whole, notes):
     with pytest.raises(DamagedReading, match="notes"):
         load_bytes(with_checksums([*read_columns(io.BytesIO(whole))[:-1], notes]))
 
 
+@needs_c_probe
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
 def test_a_full_disk_is_an_os_error():
-    with open("/dev/full", "wb") as file, pytest.raises(OSError, match="space") as caught:
-        probe.write_heap(file.fileno())
+    with pytest.raises(OSError, match="space") as caught:
+        write_reading("/dev/full")
     assert caught.value.errno == errno.ENOSPC
     del caught
 
 
-def test_a_closed_descriptor_is_an_os_error(tmp_path):
-    with (tmp_path / "reading").open("wb") as file:
-        descriptor = file.fileno()
-    with pytest.raises(OSError, match="Bad file descriptor"):
-        probe.write_heap(descriptor)
+@needs_c_probe
+def test_a_link_is_not_followed(tmp_path):
+    (tmp_path / "reading").symlink_to(tmp_path / "data")
+    with pytest.raises(OSError, match="symbolic link"):
+        write_reading(tmp_path / "reading")
+    assert not (tmp_path / "data").exists()
 
 
+@needs_c_probe
 def test_a_heap_that_is_too_large_is_given_up_early(monkeypatch, tmp_path):
     monkeypatch.setattr(layout, "MOST_OBJECTS", 1000)
     with pytest.raises(probe.HeapTooLarge):
         probe.read_heap()
-    with (tmp_path / "reading").open("wb") as file, pytest.raises(probe.HeapTooLarge):
-        probe.write_heap(file.fileno())
+    with pytest.raises(OverflowError):
+        write_reading(tmp_path / "reading", most=1000)
     assert (tmp_path / "reading").stat().st_size < 8 * layout.CHUNK
 
 

@@ -14,6 +14,7 @@ from cyclecheck._probe import reading as probe
 from cyclecheck._probe import twin
 from cyclecheck._probe.primitives import primitives
 from cyclecheck._probe.supplement import Supplement
+from cyclecheck._probe.walk_settings import trusted_classes
 from tests.probe import specimens
 from tests.support import ON_THE_TWIN, ROOT, UNTRACED, Node, needs_c_probe, python, run_code, slow
 
@@ -87,7 +88,7 @@ class Marked:
 @both
 def test_special_objects_are_handed_back_and_more_can_be_added(implementation):
     special, hidden = [Box(), type("Sub", (Box,), {})(), Marked()], ([bytes(77)],)
-    writer = implementation.Writer((Box, "marker"), probe._TRUSTED, (), MOST_OBJECTS, -1)
+    writer = implementation.Writer((Box, "marker"), trusted_classes(), (), MOST_OBJECTS)
     assert writer.objects([*special, [1.5], special[0]], False) == special
     assert writer.objects([hidden, special[0]], True) == []
     writer.stand_ins([(Box, 99, 12345)])

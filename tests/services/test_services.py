@@ -1,5 +1,6 @@
-"""Real servers under `cyclecheck watch` with no options, on 127.0.0.1."""
+"""Real stacks under `cyclecheck watch` with no options, on 127.0.0.1."""
 
+import contextlib
 import http.client
 import os
 import socket
@@ -9,76 +10,137 @@ import time
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from cyclecheck import Report
+from tests.checks.watching import watch_steps
 from tests.support import REPEATS, UNTRACED, cuts
 
 pytestmark = pytest.mark.slow
 
-UVICORN = "-m uvicorn --app-dir {here} --fd {fd} --log-level warning fastapi_shop:app"
-GUNICORN = "-m gunicorn --pythonpath {here} -b fd://{fd} -w 2 --log-level warning flask_shop:app"
+HERE = Path(__file__).parent
+COMMANDS = {
+    "uvicorn": "uvicorn fastapi_shop:app --port {port} --workers 2 --log-level warning",
+    "gunicorn": "gunicorn --preload -k gevent -w 2 -b 127.0.0.1:{port} flask_shop:app",
+    "django": "{here}/django_shop.py runserver 127.0.0.1:{port}",
+    "celery": "celery -A celery_shop worker --concurrency 2",
+    "dask": "{here}/dask_job.py",
+}
 MOST_REQUESTS = 6000
 
 
-def serve(folder, command, repaired):
-    """Return the status, standard error and each process's report, after load and SIGTERM."""
+def watch(folder, stack, repaired):
+    """Return the status, standard error and the report, after some load and SIGTERM."""
     env = {**os.environ, **UNTRACED, "REPAIRED": "1" * repaired, "HOME": str(folder)}
-    watch = [sys.executable, "-m", "cyclecheck", "watch", "-o", "report.json"]
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        fd = listener.fileno()
-        words = [word.format(here=Path(__file__).parent, fd=fd) for word in command.split()]
-        options = {"cwd": folder, "env": env, "pass_fds": [fd], "stderr": subprocess.PIPE}
-        with subprocess.Popen([*watch, *words], text=True, **options) as server:
+        port = listener.getsockname()[1]
+    env.update(PYTHONPATH=str(HERE), PORT=str(port))
+    words = [word.format(here=HERE, port=port) for word in COMMANDS[stack].split()]
+    command = [sys.executable, "-m", "cyclecheck", "watch", "-o", "report.json", *words]
+    broker = redis(folder, port) if stack == "celery" else contextlib.nullcontext()
+    with broker, (folder / "said.txt").open("w") as said:
+        options = {"cwd": folder, "env": env, "stderr": said, "start_new_session": True}
+        with subprocess.Popen(command, **options) as server:
             try:
-                load(listener.getsockname()[1])
+                if stack == "dask":
+                    server.wait(300)
+                elif stack == "celery":
+                    subprocess.run([sys.executable, HERE / "celery_shop.py"], check=True, **options)
+                else:
+                    load(port)
             finally:
                 server.terminate()
-                said = server.communicate(timeout=120)[1]
-    return server.returncode, said, {p.name: Report.load(p) for p in folder.glob("report*.json")}
+                server.wait(120)
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(server.pid, 9)
+    report = Report.load(folder / "report.json")
+    assert [path.name for path in folder.glob("report*")] == ["report.json"]
+    return server.returncode, (folder / "said.txt").read_text()[-5000:], report
+
+
+@contextlib.contextmanager
+def redis(folder, port):
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as server:
+        try:
+            assert any(b"Ready to accept" in line for line in server.stdout)
+            yield
+        finally:
+            server.kill()
 
 
 def load(port):
-    """Send requests for twice as long as the server took to start, and 8 seconds at least."""
+    """Send requests for twice as long as the server took to start, and 10 seconds at least."""
     began, end = time.monotonic(), None
     for number in range(MOST_REQUESTS):
-        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
-        connection.request("GET", f"/page/{number}")
-        with connection.getresponse() as response:
-            assert (response.status, bool(response.read())) == (200, True)
-        connection.close()
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as to:
+            try:
+                to.request("GET", f"/page/{number}")
+            except ConnectionRefusedError:
+                assert end is None
+                time.sleep(0.1)
+                continue
+            with to.getresponse() as response:
+                assert (response.status, bool(response.read())) == (200, True)
         now = time.monotonic()
-        end = end or now + max(8, 2 * (now - began))
+        end = end or now + max(10, 2 * (now - began))
         if now > end:
             break
         time.sleep(0.005)
 
 
 def test_fastapi_under_uvicorn(tmp_path):
-    status, said, reports = serve(tmp_path, UVICORN, repaired=False)
-    found = reports["report.json"].findings
-    assert (status, len(found)) == (1, 3), said
-    assert cuts(reports["report.json"]) == ["Bus.listeners", "fastapi_shop.PAGES"]
-    (tasks,) = (finding for finding in found if finding.kind == "resource")
+    status, said, report = watch(tmp_path, "uvicorn", repaired=False)
+    assert (status, len(report.findings)) == (1, 3), said
+    assert cuts(report) == ["Bus.listeners", "fastapi_shop.PAGES"]
+    (tasks,) = (finding for finding in report.findings if finding.kind == "resource")
     facts = dict(tasks._detail.facts)
     assert facts["Runs"] == "fastapi_shop.await_reload"
     assert facts["Holder"].startswith("fastapi_shop.TASKS")
     assert "added to at fastapi_shop.py:44" in said
 
 
-def test_flask_under_gunicorn(tmp_path):
-    status, said, reports = serve(tmp_path, GUNICORN, repaired=False)
-    assert status == 1, said
-    assert reports.pop("report.json").ok
-    assert [[f.cuts for f in r.findings] for r in reports.values()] == [
-        [("flask_shop.VISITS",)]
-    ] * 2
+@pytest.mark.parametrize(
+    ("stack", "holder", "workers"),
+    [
+        ("gunicorn", "flask_shop.VISITS", 2),
+        ("django", "Signal.receivers", 1),
+        ("celery", "celery_shop.THUMBNAILS", 2),
+        ("dask", "dask_tasks.TILES", 2),
+    ],
+)
+def test_the_planted_leak_and_nothing_else(tmp_path, stack, holder, workers):
+    status, said, report = watch(tmp_path, stack, repaired=False)
+    assert (status, [f.cuts for f in report.findings]) == (1, [(holder,)]), said
+    assert len(report.findings[0]._curves) == workers, said
 
 
 @pytest.mark.parametrize("repeat", range(REPEATS))
-@pytest.mark.parametrize(
-    ("command", "processes"), [(UVICORN, 1), (GUNICORN, 3)], ids=["fastapi", "flask"]
-)
-def test_the_repaired_twins(tmp_path, command, processes, repeat):
-    status, said, reports = serve(tmp_path, command, repaired=True)
-    assert (status, [report.ok for report in reports.values()]) == (0, [True] * processes), said
-    assert not any("Too few" in str(report) for report in reports.values())
+@pytest.mark.parametrize("stack", COMMANDS)
+def test_the_repaired_twins(tmp_path, stack, repeat):
+    status, said, report = watch(tmp_path, stack, repaired=True)
+    assert (status, report.ok) == (0, True), said
+
+
+def test_prometheus_reads_the_gauges(tmp_path):
+    program = (
+        "KEPT = {'a \"b\" \\\\': []}\ndef step(n): KEPT['a \"b\" \\\\'].append(bytes(10**6))\n"
+    )
+    watch_steps(tmp_path, program).save(tmp_path / "leaks.prom")
+    families = text_string_to_metric_families((tmp_path / "leaks.prom").read_text())
+    samples = {family.name: family.samples[0] for family in families}
+    assert samples["cyclecheck_findings"].value == 1
+    assert samples["cyclecheck_finding_bytes"].value // 10**6 == 10
+    assert "KEPT" in samples["cyclecheck_finding_bytes"].labels["subject"]
+
+
+def test_a_list_of_polars_frames(tmp_path):
+    program = """
+        import polars
+        FRAMES, STEPS = [], []
+        def step(n):
+            FRAMES.append(polars.select(a=polars.int_range(500_000) * 2))
+            STEPS.append(n)
+    """
+    report = watch_steps(tmp_path, program, readings=14, env=UNTRACED)
+    assert [finding.cuts for finding in report.findings] == [("__main__.FRAMES",)], report

@@ -107,7 +107,6 @@ def write_reading(path: bytes, most: int, is_dying: bool = False) -> None:
         (*trusted_classes(), *filter(None, [array])),
         getters(),
         most,
-        -1,
         (path, tuple([each[1:] for each in gauges]), array, tensors.held() if tensors else ()),
     )
     facts.update(blocks=getallocatedblocks(), time=monotonic(), is_dying=is_dying)

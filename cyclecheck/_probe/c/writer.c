@@ -11,7 +11,7 @@ static int start_columns(Writer *writer)
     }
     for (int number = 0; number < COLUMN_COUNT; number++)
         memset(&writer->columns[number], 0, offsetof(Column, chunk));
-    int has_file = writer->descriptor >= 0 || writer->watching;
+    int has_file = writer->watching != NULL;
     for (int number = 0; !has_file && number < COLUMN_COUNT; number++)
         if (!(writer->columns[number].buffer = PyByteArray_FromStringAndSize(NULL, 0)))
             return -1;
@@ -41,10 +41,8 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
 {
     PyObject *special, *trusted, *getters, *watching = NULL;
     long long most;
-    int descriptor;
-    if (!PyArg_ParseTuple(arguments, "O!O!O!Li|O!", &PyTuple_Type, &special, &PyTuple_Type,
-                          &trusted, &PyTuple_Type, &getters, &most, &descriptor, &PyTuple_Type,
-                          &watching))
+    if (!PyArg_ParseTuple(arguments, "O!O!O!L|O!", &PyTuple_Type, &special, &PyTuple_Type, &trusted,
+                          &PyTuple_Type, &getters, &most, &PyTuple_Type, &watching))
         return NULL;
     if (watching && check_watching(watching) < 0)
         return NULL;
@@ -56,7 +54,7 @@ static PyObject *create(PyTypeObject *type, PyObject *arguments, PyObject *keywo
     if (!writer)
         return NULL;
     writer->most = most;
-    writer->descriptor = watching ? -1 : descriptor;
+    writer->descriptor = -1;
     writer->watching = Py_XNewRef(watching);
     if (!(writer->settings = PyTuple_Pack(3, special, trusted, getters)) ||
         start_columns(writer) < 0)

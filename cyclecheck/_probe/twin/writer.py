@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import inspect
-import os
 import sys
 import weakref
 from array import array
@@ -13,7 +12,7 @@ from typing import Any
 
 from cyclecheck._heap import format as layout
 from cyclecheck._heap.format import NOT_COUNTED, UNCOUNTED, Column, Label, Role, State
-from cyclecheck._heap.twin import WIDEST, checksum
+from cyclecheck._heap.twin import WIDEST
 from cyclecheck._probe.twin.frames import generator_part, stacks, variables
 from cyclecheck._probe.twin.objects import attributes
 from cyclecheck._probe.twin.records import MANAGED_DICT, WORD, ClassFacts, RecordWriter
@@ -32,7 +31,8 @@ class Writer:
             one are handed back too.
         getters: Descriptors, written in C, that only load a field. They give it its name.
         most: The most objects to write. Past that it raises OverflowError.
-        descriptor: The file to write to, or -1 for buffers.
+
+    The probe in C takes a fifth argument, with which it writes a watcher's Reading to a file.
     """
 
     def __init__(
@@ -41,10 +41,9 @@ class Writer:
         trusted: tuple[type, ...],
         getters: tuple[Any, ...],
         most: int,
-        descriptor: int,
         /,
     ) -> None:
-        self._most, self._descriptor = most, descriptor
+        self._most = most
         self._columns = [array(code) for code in layout.CODES]
         self._records = RecordWriter(special, trusted, getters)
         self._kinds: dict[int, int] = {}
@@ -106,22 +105,10 @@ class Writer:
         self._forget()
 
     def finish(self, notes: bytes, /) -> tuple[list[bytearray], list[Any]]:
-        """Return the columns, and the handles of the classes and the code. A file has neither."""
+        """Return the columns, and the handles of the classes and the code."""
         columns = list(map(bytearray, self._columns))
         columns[Column.RECORDS], columns[Column.NOTES] = self._records.data, bytearray(notes)
-        if self._descriptor < 0:
-            return columns, self._records.handles
-        chunks = [
-            (number, column[at : at + layout.CHUNK])
-            for number, column in enumerate(columns)
-            for at in range(0, len(column), layout.CHUNK)
-        ]
-        chunks.append((layout.END_OF_READING, bytearray()))
-        with open(os.dup(self._descriptor), "wb") as file:
-            for place, (number, chunk) in enumerate(chunks):
-                first = layout.first_word(number, len(chunk), place)
-                file.write(layout.HEADER.pack(first, checksum(chunk, first)) + chunk)
-        return [], []
+        return columns, self._records.handles
 
     def _forget(self) -> None:
         self._records.forget()

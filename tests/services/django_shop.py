@@ -1,0 +1,32 @@
+"""A site in one file, which connects a receiver for each request. REPAIRED=1 disconnects it."""
+
+import os
+import sys
+
+from django.conf import settings
+from django.core.management import execute_from_command_line
+from django.dispatch import Signal
+from django.http import JsonResponse
+from django.urls import path
+
+REPAIRED = bool(os.environ.get("REPAIRED"))
+PRICE_CHANGED = Signal()
+
+
+def page(request, number):
+    basket = "x" * (30_000 + number % 2)
+
+    def refresh(**_):
+        return len(basket)
+
+    PRICE_CHANGED.connect(refresh, weak=False)
+    if REPAIRED:
+        PRICE_CHANGED.disconnect(refresh)
+    return JsonResponse({"size": len(basket)})
+
+
+urlpatterns = [path("page/<int:number>", page)]
+
+if __name__ == "__main__":
+    settings.configure(DEBUG=True, ROOT_URLCONF=__name__, SECRET_KEY="none")
+    execute_from_command_line(sys.argv)
