@@ -1,18 +1,17 @@
 """Describe an object whose reference count its visible referrers do not explain."""
 
-import sys
 from collections.abc import Container
 
 from cyclecheck._heap.format import Role
 from cyclecheck._heap.notes import HIDDEN
 from cyclecheck._heap.paths import Tree, Unreached
 from cyclecheck._heap.reading import Reading
-from cyclecheck._heap.records import HAS_C_CONSTRUCTOR, HAS_GC, Class
+from cyclecheck._heap.records import HAS_GC
+from cyclecheck._leaks.extensions import PLAIN, is_extension
 from cyclecheck._model.shapes import Route, package
 from cyclecheck._model.survivors import Hidden
 from cyclecheck._source.routes import REACH, Routes
 
-_HOLD_NOTHING = ("builtins", "datetime", "decimal", "re", "_thread", "numpy", "torch", "cyclecheck")
 _LOOP_STATE = ("iterator", "generator", "enumerate", "reversed", "zip")  # how their names end
 _MAX_HIDERS = 3
 
@@ -70,14 +69,4 @@ def _is_opaque(reading: Reading, node: int) -> bool:
         return reading.addresses[node] in reading.notes.opaque
     if cls.flags & HAS_GC or cls.role in (Role.CLASS, Role.MODULE):
         return False
-    return cls.name == "PyCapsule" or package(cls.module) not in _HOLD_NOTHING
-
-
-def is_extension(cls: Class) -> bool:
-    """Say whether a class, or a base, is written in C and is not of the standard library."""
-    return any(
-        (home := package(base.module)) not in sys.stdlib_module_names
-        and home not in _HOLD_NOTHING
-        and bool(not base.flags & HAS_GC or base.flags & HAS_C_CONSTRUCTOR)
-        for base in cls.mro
-    )
+    return cls.name == "PyCapsule" or package(cls.module) not in PLAIN

@@ -15,8 +15,8 @@ from cyclecheck._heap.roots import Heap
 from cyclecheck._leaks.causes import by_cause, share_gains
 from cyclecheck._leaks.census import Census
 from cyclecheck._leaks.drift import Drifts
+from cyclecheck._leaks.extensions import is_extension, may_own_memory
 from cyclecheck._leaks.growers import Grower, Growers
-from cyclecheck._leaks.hidden import is_extension
 from cyclecheck._leaks.rule import GrowthRule, steps_of, totals
 from cyclecheck._leaks.tracks import Growth, Tracks
 from cyclecheck._model.rules import Rules
@@ -32,6 +32,7 @@ _FROZEN = "the code called gc.freeze(), which hides objects from the collector"
 class _ClassName(NamedTuple):
     dotted: str
     is_extension: bool
+    may_own_memory: bool
 
 
 class Series:
@@ -75,9 +76,9 @@ class Series:
         return len(self.times)
 
     @property
-    def extensions(self) -> set[str]:
-        """The classes written in C of which some holder has gained instances."""
-        return {name.dotted for name in self._classes.values() if name.is_extension}
+    def owners_of_memory(self) -> set[str]:
+        """The classes with memory beyond their size, of which some holder has gained instances."""
+        return {name.dotted for name in self._classes.values() if name.may_own_memory}
 
     def add(self, heap: Heap, name: bool = True, time: float | None = None) -> None:
         """Without `name`, only a later Reading can say what grew."""
@@ -126,7 +127,9 @@ class Series:
         self._classes = {key: self._classes[key] for key in gained & self._classes.keys()}
         for kind in change.reading.kind_table if gained else ():
             if kind.identity in gained and not change.reading.is_leftover(kind):
-                self._classes[kind.identity] = _ClassName(kind.cls.dotted, is_extension(kind.cls))
+                cls = kind.cls
+                name = _ClassName(cls.dotted, is_extension(cls), may_own_memory(cls))
+                self._classes[kind.identity] = name
 
     def keep(self, readings: Sequence[int], latest: int) -> None:
         """Join the intervals between some of the readings, of which the `latest` are in a row."""
@@ -170,7 +173,8 @@ class Series:
             lambda c: self._resource_rule.holds(steps_of(c), self.times)
         )
         more_at_exit = GrowthRule(self._rule.misses).holds(steps_of(self._exit_callbacks))
-        found = by_cause(list(named.values()), resources, self.extensions, more_at_exit)
+        extensions = {name.dotted for name in self._classes.values() if name.is_extension}
+        found = by_cause(list(named.values()), resources, extensions, more_at_exit)
         if self._drifts is None or any(not (each.set_aside or each.gain.bound) for each in found):
             return found  # what leaks holds references too, and not all of them show
         return [*found, *self._drifts.found(beside_growth=bool(found))]

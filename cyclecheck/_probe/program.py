@@ -150,7 +150,7 @@ def _code_in(name: str) -> list[CodeType]:
             continue
         seen.add(id(value))
         if type(value) is FunctionType:
-            if value.__globals__ is home and not is_generated(value.__code__):
+            if _is_written_in(value, home) and not is_generated(value.__code__):
                 codes.append(value.__code__)
             inner = [*(value.__closure__ or ()), dict.get(instance_dict(value), "__wrapped__")]
             pending += [(part, depth + 1) for part in inner if part is not None]
@@ -162,6 +162,13 @@ def _code_in(name: str) -> list[CodeType]:
             if len(parts) <= _LARGEST_WRAPPER:
                 pending += [(part, depth + 1) for part in parts if callable(part)]
     return codes
+
+
+def _is_written_in(function: FunctionType, home: dict[Any, Any]) -> bool:
+    """A spawned worker runs the script, and then copies its variables into a new module."""
+    file = dict.get(home, "__file__")
+    is_copy = type(file) is str and function.__code__.co_filename == file
+    return function.__globals__ is home or is_copy
 
 
 def _is_cythons(members: dict[str, Any]) -> bool:

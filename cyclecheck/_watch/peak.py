@@ -8,6 +8,7 @@ from cyclecheck._leaks.explain import expression
 from cyclecheck._leaks.largest import find_largest
 from cyclecheck._model.devices import is_host
 from cyclecheck._model.rules import Rules
+from cyclecheck._model.shapes import Route
 from cyclecheck._model.survivors import Survivors
 from cyclecheck._model.watching import PeakHolder
 
@@ -86,5 +87,9 @@ def holders_of(heap: Heap, rules: Rules) -> tuple[PeakHolder, ...]:
 
 
 def _path(survivors: Survivors) -> str:
+    """After an error the way to a function's variable leads through the traceback: leave it out."""
     route = survivors.route
+    for number, (source, reference, _) in enumerate(survivors.route.hops()):
+        if reference.name.startswith("local "):
+            route = Route(source, survivors.route.steps[number:])
     return expression(route) if route.steps else f"{route.start.label}, with a hidden holder"

@@ -187,7 +187,7 @@ class Record:
         """A thread has a stack, and an extension's object has whatever the extension gives it."""
         if isinstance(group, Unended):
             return group.resource.kind in ("threads", "greenlets")
-        return not self._series.extensions.isdisjoint(group.gain.types)
+        return not self._series.owners_of_memory.isdisjoint(group.gain.types)
 
     def _resource(self, group: Unended) -> Result:
         """Its plot shows how many there are, and it counts however few bytes they take."""

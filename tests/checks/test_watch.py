@@ -175,7 +175,9 @@ def leak():
 """
 
 
-@pytest.mark.parametrize("end", ["signal.raise_signal(15)", "os.kill(os.getpid(), 9)", "os._exit(0)"])
+@pytest.mark.parametrize(
+    "end", ["signal.raise_signal(15)", "os.kill(os.getpid(), 9)", "os._exit(0)"]
+)
 def test_it_reports_however_the_process_ends(end):
     done = python("-c", f"{LEAKING}leak(); {end}")
     assert done.stderr.startswith("cyclecheck: 1 leak; the process ")

@@ -19,14 +19,17 @@ LIBC = """
 """
 STEPS = {
     "on the C heap": "c.memset(libc.malloc(4_000_000), 1, 4_000_000)",
-    "in mapped memory or another allocator": "c.memset(libc.mmap(0, 2**22, 3, 34, -1, 0), 1, 2**22)",
+    "in mapped memory or another allocator": (
+        "c.memset(libc.mmap(0, 2**22, 3, 34, -1, 0), 1, 2**22)"
+    ),
     "in small objects that C code lost": (
         "for k in range(10_000): c.pythonapi.Py_IncRef(c.py_object(b'%400d' % k))"
     ),
     # Each block is too large for the holes so far, and a small one after it keeps it from the top.
     "freed and not returned": (
         "libc.mallopt(-3, 2**25); size = 4_000_000 + 200_000 * n; block = libc.malloc(size); "
-        "c.memset(block, 1, size); libc.realloc(c.c_void_p(libc.malloc(size)), 64); libc.free(block)"
+        "c.memset(block, 1, size); libc.realloc(c.c_void_p(libc.malloc(size)), 64); "
+        "libc.free(block)"
     ),
 }
 
@@ -125,7 +128,7 @@ def test_what_held_the_peak(tmp_path, end, sequel):
     """
     said = watch(tmp_path, program).stderr.partition("cyclecheck: ")[2]
     assert sequel in said
-    assert "150.0 MB  local rows in export" in said
+    assert "150.0 MB  rows (a local of export)" in said
 
 
 def test_a_program_that_dies_between_readings_is_read_as_it_dies():

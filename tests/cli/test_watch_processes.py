@@ -99,7 +99,7 @@ def test_the_reports_of_two_machines_are_merged_with_their_curves(tmp_path):
     outputs = ["-o", "report.json", "-o", "both.html"]
     python("-m", "cyclecheck", "render", "a.json", "b.json", *outputs, cwd=tmp_path)
     assert curves(tmp_path) == sorted(pids)
-    assert (tmp_path / "both.html").read_text().count("<polyline") >= 3
+    assert (tmp_path / "both.html").read_text().count("<polyline") == 2
 
 
 def test_gauges_and_a_snapshot_of_the_largest_process(tmp_path):

@@ -97,12 +97,17 @@ static void look(Agent *agent, PyObject *order, int is_thorough)
         answer(agent, order, "farewell", strlen("farewell"));
 }
 
+/* It looks before it rests, since a program may fork, and so restart it, more often than it polls.
+ */
 static void *wait_for_requests(void *argument)
 {
     Agent *agent = argument;
-    for (int polls = 1; rest(agent); polls = (polls + 1) % POLLS_PER_LOOK)
+    unsigned polls = 0;
+    do {
         for (Py_ssize_t i = 0; agent->orders && i < PyTuple_GET_SIZE(agent->orders); i++)
-            look(agent, PyTuple_GET_ITEM(agent->orders, i), !polls);
+            look(agent, PyTuple_GET_ITEM(agent->orders, i), polls % POLLS_PER_LOOK == 0);
+        polls++;
+    } while (rest(agent));
     if (agent->has_stopped_itself) {
         pthread_detach(agent->thread);
         free(agent);

@@ -1,0 +1,47 @@
+"""Tell the classes whose instances have more than a Reading shows: references, or memory."""
+
+import builtins
+import sys
+
+from cyclecheck._heap.records import HAS_C_CONSTRUCTOR, HAS_GC, Class
+from cyclecheck._model.shapes import package
+
+#: The packages whose objects hide nothing, or are described by an adapter.
+PLAIN = ("builtins", "datetime", "decimal", "re", "_thread", "numpy", "torch", "cyclecheck")
+
+# The standard library's wrappers of C libraries, which keep state of their own for each object.
+_WRAPPERS = ("zlib", "_bz2", "_lzma", "compression", "_ssl", "_hashlib", "sqlite3", "pyexpat")
+
+_MADE_AT_RUN_TIME = 1 << 9  # a flag of a class
+_PYTHONS_OWN = frozenset(
+    [
+        *vars(builtins),
+        *(c.__name__ for c in object.__subclasses__() if not c.__flags__ & _MADE_AT_RUN_TIME),
+    ]
+)
+
+
+def is_extension(cls: Class) -> bool:
+    """Say whether a class, or a base, is written in C and is not of the standard library."""
+    return any(
+        (home := package(base.module)) not in sys.stdlib_module_names and home not in PLAIN
+        for base in cls.mro
+        if _is_compiled(base)
+    )
+
+
+def may_own_memory(cls: Class) -> bool:
+    """Say whether an instance may have memory that its size leaves out.
+
+    PyO3 puts a class in `builtins`, unless its author names a module.
+    """
+    return is_extension(cls) or any(
+        package(base.module) in _WRAPPERS
+        or (base.module == "builtins" and base.name not in _PYTHONS_OWN)
+        for base in cls.mro
+        if _is_compiled(base)
+    )
+
+
+def _is_compiled(cls: Class) -> bool:
+    return bool(not cls.flags & HAS_GC or cls.flags & HAS_C_CONSTRUCTOR)
