@@ -37,9 +37,8 @@ def may_own_memory(cls: Class) -> bool:
     """
     return is_extension(cls) or any(
         package(base.module) in _WRAPPERS
-        or (base.module == "builtins" and base.name not in _PYTHONS_OWN)
+        or (base.module == "builtins" and _is_compiled(base) and base.name not in _PYTHONS_OWN)
         for base in cls.mro
-        if _is_compiled(base)
     )
 
 

@@ -146,13 +146,15 @@ def test_a_target_that_cannot_load_our_probe_is_left_alone(target, temporary, wi
     done = python(
         "-m", "cyclecheck", "attach", *words, process.pid, cwd=without_probe, env=UNTRACED
     )
-    assert_refused(done, f"no probe in C (_native{EXTENSION_SUFFIXES[0]})")
+    notice, refusal = done.stderr.splitlines()
+    assert (done.returncode, done.stdout, "Its twin in Python" in notice) == (2, "", True)
+    assert f"no probe in C (_native{EXTENSION_SUFFIXES[0]})" in refusal
     assert_unharmed(process)
 
 
 @needs_remote_exec
 def test_a_target_whose_own_cyclecheck_has_no_probe(spawn, attach, without_probe):
-    first = f"import sys; sys.path.insert(0, {str(without_probe)!r}); import cyclecheck._probe"
+    first = f"import sys; sys.path[:0] = [{str(without_probe)!r}]; import cyclecheck._probe.agent"
     process = spawn("-I", "-S", "-c", first + TARGET.format(size=0, timeout=0.01))
     assert process.stdout.readline() == "ready\n"
     assert_refused(attach(process.pid), "a cyclecheck of its own")
