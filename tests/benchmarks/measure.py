@@ -53,6 +53,8 @@ class Row(NamedTuple):
             return ""
         if self.unit == "s" and value < 1:
             return f"{value * 1000:.3g} ms"
+        if self.unit == "%":
+            return f"{value:.2g}%"
         return f"{value:,.{2 if self.unit == 's' else 0}f} {self.unit}"
 
 

@@ -1,79 +1,72 @@
 """`watch` and `largest_holders` on a heap of 2M objects, beside guppy3 and memray."""
 
-import gc
-import itertools
+import json
 import sys
-import threading
-import time
 from pathlib import Path
 
 import psutil
 
 import cyclecheck
-from cyclecheck._probe.allocators.native import heap_in_use
+from tests.benchmarks import service
 from tests.benchmarks.measure import Row, child, cpu
+from tests.benchmarks.service import ORDERS, fill
 
-SETTLING, SETTLED = 60, 120  # seconds
-
-
-class Order:
-    def __init__(self, number):
-        self.name, self.lines = f"order {number}", [number + 1000]
+SETTLING, SETTLED = 60, 180  # seconds
 
 
-ORDERS, PAGES = [], []
+def unwatched(*words):
+    return json.loads(child([sys.executable, service.__file__, *map(str, words)])[1])
 
 
-def fill():
-    ORDERS.extend(map(Order, range(500_000)))  # four objects each
-
-
-def serve(until):
-    """Handle requests that leak a little, and return the longest wait between two of them.
-
-    It is in CPU time of the other threads, which a busy machine does not stretch.
-    """
-    longest, before = 0, time.process_time() - time.thread_time()
-    numbers = itertools.count()
-    while time.monotonic() < until:
-        PAGES.extend([bytes(2000)] * (next(numbers) % 10 == 0))
-        sum(len(Order(n).name) for n in range(200))
-        time.sleep(0.001)
-        now = time.process_time() - time.thread_time()
-        longest, before = max(longest, now - before), now
-    return longest
+def watched(*words):
+    """Also see that the watch has found the leak, and nothing else."""
+    watch = [sys.executable, "-m", "cyclecheck", "watch", "--keep-status", "-o", "r.json"]
+    figures = json.loads(child([*watch, service.__file__, *map(str, words)])[1])
+    report = cyclecheck.Report.load("r.json")
+    assert [finding.cuts for finding in report.findings] == [("__main__.PAGES",)], report
+    return figures
 
 
 def watch_a_service():
-    fill()
-    collection = cpu(gc.collect)
-    with cyclecheck.watch() as watcher:
-        pause = serve(time.monotonic() + SETTLING)
-        others = time.process_time() - time.thread_time()
-        pause = max(pause, serve(time.monotonic() + SETTLED))
-        others = time.process_time() - time.thread_time() - others
-    assert threading.active_count() == 1
-    assert [f.cuts[0].rpartition(".")[2] for f in watcher.report().findings] == ["PAGES"]
-    job = "`watch` on a service with 2M objects"
-    yield Row(f"{job}: CPU once settled", 1000 * others / SETTLED, goal="< 30", unit="ms a second")
-    yield Row(f"{job}: the longest pause", pause, "`gc.collect()`", collection, "<= 4")
+    ours, plain = watched("busy", SETTLING, SETTLED), unwatched("busy", SETTLING, SETTLED)
+    job = "`watch` on a busy service with 2M objects"
+    yield Row(
+        f"{job}: the longest pause", ours["pause"], "`gc.collect()`", ours["collect"], "<= 1.5"
+    )
+    for span, when, goals in (("late", "after", ("< 1", "< 3")), ("early", "in", ("", ""))):
+        own, probe, watcher = ours[span]
+        job = f"The same: CPU {when} the first minute"
+        yield Row(f"{job}, in the program", 100 * probe / own, goal=goals[0], unit="%")
+        yield Row(
+            f"{job}, with the watcher", 100 * (probe + watcher) / own, goal=goals[1], unit="%"
+        )
+    peaks = ours["peak"] / 1e6, "Unwatched", plain["peak"] / 1e6
+    yield Row("The same: peak memory of the program", *peaks, "<= 1.05", "MB")
+
+
+def preloaded_workers():
+    words = ("forked", 4, 2_000_000, 40)
+    more = watched(*words)["unshared"] - unwatched(*words)["unshared"]
+    job = "What a watch makes each of four workers unshare, of 2M preloaded objects"
+    yield Row(job, more / 1e6, goal="< 10", unit="MB")
+
+
+def many_workers():
+    few, many = (watched("forked", n, 400_000, 90)["watcher"] / 1e6 for n in (2, 16))
+    yield Row("The watcher's peak: 16 workers of 400,000 objects", many, "Two", few, unit="MB")
 
 
 def many_readings():
-    def in_use():
-        gc.collect()
-        return heap_in_use() + 64 * sys.getallocatedblocks(), psutil.Process().memory_info().rss
-
     counts = []
     with cyclecheck.watch(every=1e6, min_bytes=0) as watcher:
-        for number in range(10_001):
+        process, sizes = psutil.Process(watcher._pid), []
+        for number in range(1, 10_001):
             counts.append(None)  # a holder that grows, by 8 bytes
             watcher.report()
-            if number == 5000:  # the cache of names, which is bounded, is full by then
-                before = in_use()
-        grown = max(now - then for now, then in zip(in_use(), before, strict=True))
-    job = "`watch`: growth of the process from the 5,000th reading to the 10,000th"
-    yield Row(job, grown / 1000, goal="< 500", unit="kB")
+            if number in (1000, 10_000):
+                sizes.append(process.memory_info().rss / 1e6)
+    job = "The watcher's memory after 10,000 readings"
+    yield Row(job, sizes[1], "After 1,000", sizes[0], "<= 1.05", "MB")
 
 
 def largest():
@@ -116,4 +109,11 @@ def beside_memray():
     yield Row(job, ours, "`memray run --aggregate`", memray)
 
 
-BENCHMARKS = [watch_a_service, many_readings, largest, beside_memray]
+BENCHMARKS = [
+    watch_a_service,
+    preloaded_workers,
+    many_workers,
+    many_readings,
+    largest,
+    beside_memray,
+]
