@@ -10,6 +10,7 @@ from tests.support import FREE_THREADED, UNTRACED, cuts, needs_c_probe, python
 
 pytestmark = [needs_c_probe, pytest.mark.skipif(sys.platform != "linux", reason="needs glibc")]
 
+KEEPS_FREED_MEMORY = pytest.mark.skipif(FREE_THREADED, reason="an idle mimalloc returns nothing")
 LIBC = """
     import ctypes as c
     libc = c.CDLL(None)
@@ -109,7 +110,7 @@ def test_stuck_greenlets(tmp_path):
 @pytest.mark.parametrize(
     ("end", "sequel"),
     [
-        ("", "its memory fell again"),
+        pytest.param("", "its memory fell again", marks=KEEPS_FREED_MEMORY),
         ("bytes(2**60)", "it ran out of memory"),
         ("raise type('OutOfMemoryError', (RuntimeError,), {})", "it ran out of memory"),
         ("os.kill(os.getpid(), 9)", "it was killed"),

@@ -108,7 +108,8 @@ class Sketch:
                 column.append(value)
             if thing.text is not None:
                 columns[Column.DESCRIBED].append(address)
-                columns[Column.DETAILS].append(record(1, thing.text))
+                file = () if is_text else ("",)
+                columns[Column.DETAILS].append(record(1, thing.text, *file))
         roots = [ListedRoot(table, PROGRAM, table, module) for module, table in self._modules]
         raw = list(map(bytearray, columns))
         raw[Column.RECORDS] = records

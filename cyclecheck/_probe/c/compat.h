@@ -64,6 +64,12 @@ static inline void start_world(void) { _PyEval_StartTheWorld(PyInterpreterState_
 /* A stopped thread may have an object's lock, and waiting for that would never end. */
 static inline int is_locked(PyObject *object) { return object->ob_mutex._bits & _Py_LOCKED; }
 
+/* Say whether the collector would look at an object. With a GIL, its lists say that. */
+static inline int has_tracked_bit(PyObject *object)
+{
+    return (object->ob_gc_bits & (_PyGC_BITS_TRACKED | _PyGC_BITS_FROZEN)) == _PyGC_BITS_TRACKED;
+}
+
 static inline void declare_thread_safe(PyObject *module)
 {
     PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
@@ -77,6 +83,7 @@ static inline void declare_thread_safe(PyObject *module)
 static inline void stop_world(void) {}
 static inline void start_world(void) {}
 static inline int is_locked(PyObject *object) { return 0; }
+static inline int has_tracked_bit(PyObject *object) { return 0; }
 static inline void declare_thread_safe(PyObject *module) {}
 #define LOCK_OBJECT(object) ((void)0)
 #define UNLOCK_OBJECT() ((void)0)

@@ -6,20 +6,19 @@
  */
 #include "probe.h"
 
-/* A thread that C code starts joins the list without the GIL, and for a moment it is all of it. */
+/* PyThreadState_Next takes a lock, which a visit to a free-threaded heap already has. A thread that
+ * C code starts joins the list without the GIL, and for a moment leads nowhere. */
 static PyThreadState *first_thread(void)
 {
-    for (;;) {
-        PyThreadState *first = PyInterpreterState_ThreadHead(PyInterpreterState_Get());
-        for (PyThreadState *each = first; each; each = PyThreadState_Next(each))
-            if (each == PyThreadState_Get())
-                return first;
-    }
+    PyThreadState *first = PyThreadState_Get();
+    while (first->prev && first->prev->next == first)
+        first = first->prev;
+    return first;
 }
 
 int each_running_frame(frameproc visit, void *argument)
 {
-    for (PyThreadState *thread = first_thread(); thread; thread = PyThreadState_Next(thread))
+    for (PyThreadState *thread = first_thread(); thread; thread = thread->next)
         for (Frame *frame = complete_frame(TOP_FRAME(thread)); frame;
              frame = complete_frame(frame->previous))
             if (visit(frame, thread->thread_id, argument) < 0)

@@ -92,8 +92,7 @@ static int32_t kind_of(Writer *writer, Class *cls, PyObject *object)
     return cls->kind >= 0 ? cls->kind : kind_of_class(writer, cls);
 }
 
-/* `ours` is the number of references to the object that the walk itself has. */
-static inline void write_row(Writer *writer, Class *cls, PyObject *object, int state, int ours,
+static inline void write_row(Writer *writer, Class *cls, PyObject *object, int state,
                              int32_t degree)
 {
     Py_ssize_t count = writer->is_atomic ? reference_count(object) : UNCOUNTED;
@@ -104,7 +103,7 @@ static inline void write_row(Writer *writer, Class *cls, PyObject *object, int s
         size += (Py_ssize_t)sizeof(void *) * (degree + INLINE_VALUES_HEADER);
     int is_plain = cls->role < ROLE_CLASS && cls->kind >= 0;
     put_row(writer, ADDRESS(object), is_plain ? cls->kind : kind_of(writer, cls, object), size,
-            count == UNCOUNTED ? count : count - ours, state, degree);
+            count, state, degree);
     if (cls->gauges || cls->is_array)
         measure(writer, cls, object);
     if (cls->is_special)
@@ -122,7 +121,7 @@ static inline void meet(Writer *writer, PyObject *target)
     if (!cls)
         return;
     if (cls->is_leaf || writer->following == FOLLOW_NONE)
-        write_row(writer, cls, target, UNTRACKED, 0, 0);
+        write_row(writer, cls, target, UNTRACKED, 0);
     else if (writer->following == FOLLOW_ALL || !is_on_a_gc_list(cls, target)) {
         if (writer->waiting.length >= writer->room) {
             writer->overflowed = 1;
@@ -293,7 +292,7 @@ static void write_entries(Writer *writer, Class *cls, PyObject *object)
 
 /* ---- objects ---- */
 
-static void write_with_untracked(Writer *writer, PyObject *object, int state, int ours);
+static void write_with_untracked(Writer *writer, PyObject *object, int state);
 
 static int write_if_new(PyObject *target, void *argument)
 {
@@ -301,11 +300,11 @@ static int write_if_new(PyObject *target, void *argument)
     Class *cls = class_of(writer, Py_TYPE(target));
     if (cls && (writer->following == FOLLOW_ALL || !is_on_a_gc_list(cls, target)) &&
         mark(writer, &writer->seen, target))
-        write_with_untracked(writer, target, UNTRACKED, 0);
+        write_with_untracked(writer, target, UNTRACKED);
     return writer->error;
 }
 
-static void write_object(Writer *writer, PyObject *object, int state, int ours)
+static void write_object(Writer *writer, PyObject *object, int state)
 {
     Class *cls = class_of(writer, Py_TYPE(object));
     if (!cls)
@@ -328,7 +327,8 @@ static void write_object(Writer *writer, PyObject *object, int state, int ours)
             traverse_array(object, visit, writer);
         }
     }
-    write_row(writer, cls, object, state, ours, writer->degree);
+    write_row(writer, cls, object, writer->is_atomic && has_tracked_bit(object) ? TRACKED : state,
+              writer->degree);
     if (!writer->overflowed)
         return;
     writer->depth++;
@@ -371,14 +371,14 @@ static void write_waiting(Writer *writer, Py_ssize_t earlier)
         if (address & 1)
             write_frame(writer, (Frame *)(uintptr_t)(address - 1), 0);
         else
-            write_object(writer, OBJECT(address), UNTRACKED, 0);
+            write_object(writer, OBJECT(address), UNTRACKED);
     }
 }
 
-static void write_with_untracked(Writer *writer, PyObject *object, int state, int ours)
+static void write_with_untracked(Writer *writer, PyObject *object, int state)
 {
     Py_ssize_t earlier = writer->waiting.length;
-    write_object(writer, object, state, ours);
+    write_object(writer, object, state);
     write_waiting(writer, earlier);
 }
 
@@ -398,33 +398,31 @@ static void write_gc_list(Writer *writer, uintptr_t *head, int state)
         inquiry is_gc =
             Py_TYPE(object)->tp_is_gc; /* An object that denies it counts as untracked. */
         if (is_new || !is_gc || is_gc(object))
-            write_with_untracked(writer, object, state, 0);
+            write_with_untracked(writer, object, state);
     }
 }
 
 /* All are marked first, so that none is written as another's target. */
-static void write_list(Writer *writer, PyObject *list, int state, int ours)
+void write_listed(Writer *writer, PyObject *list)
 {
     Numbers fresh = {0};
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(list); i++)
         if (mark(writer, &writer->seen, PyList_GET_ITEM(list, i)))
             push(writer, &fresh, ADDRESS(PyList_GET_ITEM(list, i)));
     for (Py_ssize_t i = 0; i < fresh.length && !writer->error; i++)
-        write_with_untracked(writer, OBJECT(fresh.at[i]), state, ours);
+        write_with_untracked(writer, OBJECT(fresh.at[i]), UNTRACKED);
     numbers_free(&fresh);
 }
 
-void write_listed(Writer *writer, PyObject *list) { write_list(writer, list, UNTRACKED, 0); }
-
-/* `tracked` is gc.get_objects(), where the collector has no lists. */
-void write_heap(Writer *writer, PyObject *tracked)
+void write_gc_lists(Writer *writer)
 {
-    if (tracked)
-        write_list(writer, tracked, TRACKED, 1);
-    for (int number = 0; !tracked && number < GC_LISTS; number++)
+    for (int number = 0; number < GC_LISTS; number++)
         write_gc_list(writer, gc_list(youngest, number), number < GC_LISTS - 1 ? TRACKED : FROZEN);
-    each_running_frame(write_running_frame, writer);
 }
+
+void write_reachable(Writer *writer, PyObject *object) { write_if_new(object, writer); }
+
+void write_stacks(Writer *writer) { each_running_frame(write_running_frame, writer); }
 
 void write_stand_in(Writer *writer, PyTypeObject *type, int64_t address, int64_t size)
 {

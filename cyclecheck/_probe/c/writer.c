@@ -97,21 +97,36 @@ static PyObject *raise_error(Writer *writer)
     return PyErr_SetFromErrno(PyExc_OSError);
 }
 
-/* From here to `end_call` no collection starts and no other thread runs. */
+/* From here to `end_call` no collection starts. */
 static int begin_call(Writer *writer, Following following, int is_atomic)
 {
-    int was_enabled = COLLECTS_ON_ALLOCATION && PyGC_Disable();
-    stop_world();
-    open_file(writer);
     writer->following = following;
     writer->is_atomic = is_atomic;
-    return was_enabled;
+    writer->held[0] = writer->held[1] = 0;
+    return COLLECTS_ON_ALLOCATION && PyGC_Disable();
 }
 
-static void hold_all(Numbers *addresses)
+/* Take a reference to what the call returns, before another thread can free it. */
+static void hold_results(Writer *writer)
 {
-    for (Py_ssize_t i = 0; i < addresses->length; i++)
-        Py_INCREF(OBJECT(addresses->at[i]));
+    Numbers *results[] = {&writer->handed_back, &writer->described};
+    for (int n = 0; n < 2; n++)
+        for (; writer->held[n] < results[n]->length; writer->held[n]++)
+            Py_INCREF(OBJECT(results[n]->at[writer->held[n]]));
+}
+
+/* Between these two no other thread runs. No reference is taken until all counts are written. */
+static void begin_writing(Writer *writer)
+{
+    stop_world();
+    open_file(writer);
+}
+
+static void end_writing(Writer *writer)
+{
+    hold_results(writer);
+    close_file(writer);
+    start_world();
 }
 
 /* A class is held weakly. Code is held strongly, and keeps nothing alive but its constants. */
@@ -146,13 +161,9 @@ static int weaken(Writer *writer, PyObject *special)
     return 0;
 }
 
-/* Return the special objects. Only now, when all counts are written, is a reference taken. */
+/* Return the special objects. */
 static PyObject *end_call(Writer *writer, int was_enabled)
 {
-    hold_all(&writer->handed_back);
-    hold_all(&writer->described);
-    close_file(writer);
-    start_world();
     map_free(&writer->classes, free_class);
     map_free(&writer->kinds, NULL);
     map_free(&writer->records, NULL);
@@ -170,17 +181,43 @@ static PyObject *end_call(Writer *writer, int was_enabled)
     return writer->error ? raise_error(writer) : special;
 }
 
+#if HAS_GC_LISTS
 static PyObject *heap(Writer *writer, PyObject *unused)
 {
-    PyObject *tracked = HAS_GC_LISTS ? NULL : tracked_objects(-1);
-    if (!HAS_GC_LISTS && !tracked)
-        return NULL;
-    int was_enabled = begin_call(writer, tracked ? FOLLOW_ALL : FOLLOW_UNTRACKED, 1);
-    write_heap(writer, tracked);
-    PyObject *special = end_call(writer, was_enabled);
-    Py_XDECREF(tracked);
-    return special;
+    int was_enabled = begin_call(writer, FOLLOW_UNTRACKED, 1);
+    begin_writing(writer);
+    write_gc_lists(writer);
+    write_stacks(writer);
+    end_writing(writer);
+    return end_call(writer, was_enabled);
 }
+#else
+/* A list of all objects would keep them alive while the program runs on. So they are written during
+ * the interpreter's own visit, which stops the world, and does not say which object is the last.
+ * Each is written with all that it leads to, so a result's own count is written before it is held.
+ */
+static int write_visited(PyObject *object, void *argument)
+{
+    Writer *writer = argument;
+    if (!writer->has_stacks) {
+        writer->has_stacks = 1;
+        open_file(writer);
+        write_stacks(writer);
+    }
+    write_reachable(writer, object);
+    hold_results(writer);
+    return !writer->error;
+}
+
+static PyObject *heap(Writer *writer, PyObject *unused)
+{
+    int was_enabled = begin_call(writer, FOLLOW_ALL, 1);
+    writer->has_stacks = 0;
+    PyUnstable_GC_VisitObjects(write_visited, writer);
+    close_file(writer);
+    return end_call(writer, was_enabled);
+}
+#endif
 
 static PyObject *objects(Writer *writer, PyObject *arguments)
 {
@@ -189,7 +226,9 @@ static PyObject *objects(Writer *writer, PyObject *arguments)
     if (!PyArg_ParseTuple(arguments, "O!p", &PyList_Type, &list, &follow))
         return NULL;
     int was_enabled = begin_call(writer, follow ? FOLLOW_ALL : FOLLOW_NONE, 0);
+    begin_writing(writer);
     write_listed(writer, list);
+    end_writing(writer);
     return end_call(writer, was_enabled);
 }
 
@@ -211,9 +250,11 @@ static PyObject *stand_ins(Writer *writer, PyObject *rows)
         push(writer, &parsed, size);
     }
     int was_enabled = begin_call(writer, FOLLOW_NONE, 0);
+    begin_writing(writer);
     for (int64_t *row = parsed.at, left = parsed.length; left && !writer->error;
          row += 3, left -= 3)
         write_stand_in(writer, (PyTypeObject *)OBJECT(row[0]), row[1], row[2]);
+    end_writing(writer);
     numbers_free(&parsed);
     PyObject *none_special = end_call(writer, was_enabled);
     Py_XDECREF(none_special);

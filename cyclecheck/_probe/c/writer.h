@@ -130,8 +130,10 @@ typedef struct {
     Map classes, kinds, records;
     Class *recent[256];
     Numbers handed_back, described; /* the special objects; the classes and the code */
+    Py_ssize_t held[2];             /* how many of each we have a reference to */
     Following following;
     int is_atomic; /* the reference counts are those of the program alone */
+    int has_stacks;
     Numbers waiting, slots;
     Py_ssize_t cursor, room, depth;
     int32_t degree, other_label, overflowed;
@@ -233,6 +235,8 @@ int traverse_array(PyObject *object, visitproc visit, void *argument);
 /* ---- walk.c ---- */
 
 int prepare_walk(void);
-void write_heap(Writer *writer, PyObject *tracked);
+void write_gc_lists(Writer *writer);
+void write_reachable(Writer *writer, PyObject *object);
+void write_stacks(Writer *writer);
 void write_listed(Writer *writer, PyObject *list);
 void write_stand_in(Writer *writer, PyTypeObject *type, int64_t address, int64_t size);
