@@ -1,7 +1,7 @@
 import pytest
 
 from cyclecheck import get_memory_info, get_memory_usage, reset_memory_stats
-from cyclecheck._probe.allocators import process
+from cyclecheck._probe.allocators import peak
 from tests.support import run_code
 
 
@@ -65,6 +65,6 @@ def test_bad_devices(function, arguments, error, message):
 
 def test_a_proc_without_a_high_water_mark(tmp_path, monkeypatch):
     (tmp_path / "status").write_text("Name:\tpython\nVmRSS:\t 9000 kB\n")
-    monkeypatch.setattr(process, "_STATUS", tmp_path / "status")
+    monkeypatch.setattr(peak, "_STATUS", tmp_path / "status")
     info = get_memory_info("host")
     assert info["peak"] >= info["current"] > 1_000_000

@@ -3,11 +3,13 @@
 import sys
 from io import FileIO
 
+_STATUS = "/proc/self/status"
+
 
 def high_water_mark() -> int:
     if sys.platform == "linux":
         try:
-            with FileIO("/proc/self/status") as file:
+            with FileIO(_STATUS) as file:
                 _, found, rest = file.readall().partition(b"VmHWM:")
         except OSError:  # the program is out of descriptors, or in a chroot
             return 0
