@@ -11,7 +11,7 @@ from cyclecheck._cli.child import Child, fill_closed_streams
 from cyclecheck._render import streams
 from cyclecheck._watch import system
 from cyclecheck._watch.outputs import Outputs, wants_snapshot
-from cyclecheck._watch.tree import KILLED, TICK, Options, Watch
+from cyclecheck._watch.tree import KILLED, Options, Watch
 from cyclecheck._watch.watcher import why_not_here
 
 _VARIABLE = "_CYCLECHECK_WATCH"
@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
             outputs.refresh()
             if child.take_kept_signals():
                 outputs.report_now()
-            time.sleep(TICK)
+            time.sleep(watch.tick)
         result = watch.finish({child.pid: KILLED if child.status == -signal.SIGKILL else ""})
     problems = outputs.save(result)
     streams.show(replace(result, notes=(*result.notes, *console.late_option(program.words, paths))))

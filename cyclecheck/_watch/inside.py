@@ -61,7 +61,7 @@ class _Service:
                 is_alone = system.memory_of(self._origin) is None and not watch.has_processes()
                 if is_alone or signal.SIGTERM in self._signals:
                     streams.show(self._finish())
-                time.sleep(TICK / 5 if orders else TICK)
+                time.sleep(TICK / 5 if orders else watch.tick)
 
     def _follow(self, order: Order) -> None:
         """The watch ends when its origin stops it, or with the last of its processes."""

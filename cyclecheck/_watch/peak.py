@@ -65,8 +65,12 @@ class HighMark:
         return self.read_at - now >= max(_LARGE, self.bytes // 4)
 
     @property
+    def recent_rise(self) -> int:
+        return self._recent[-1][1] - self._recent[0][1] if self._recent else 0
+
+    @property
     def is_soaring(self) -> bool:
-        return bool(self._recent) and self._recent[-1][1] - self._recent[0][1] >= _LARGE
+        return self.recent_rise >= _LARGE
 
 
 def holders_of(heap: Heap, rules: Rules) -> tuple[PeakHolder, ...]:

@@ -271,6 +271,10 @@ class Process:
         )
 
     @property
+    def is_calm(self) -> bool:
+        return not self.is_answering and self._mark.recent_rise < NOISE
+
+    @property
     def is_soaring(self) -> bool:
         return self._mark.is_soaring
 

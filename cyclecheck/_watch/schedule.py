@@ -6,7 +6,7 @@ SHORTEST = 0.1  # seconds between readings
 
 _LONGEST = 300.0  # seconds, unless a reading is too dear for that
 # A cost goes this many times into the wait that follows it: the program's, and all of it.
-_PROGRAM, _SETTLED, _EAGER = 150, 50, 2
+_PROGRAM, _SETTLED, _EAGER = 200, 70, 2
 _BRIEF_RUN = 30.0  # seconds, for which cheap readings stay frequent
 
 

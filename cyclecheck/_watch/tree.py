@@ -31,6 +31,8 @@ from cyclecheck._watch.summary import Summary
 
 TICK = 0.05  # seconds between steps
 
+_CALM_TICK = 0.15  # Waking is most of an idle watcher's cost.
+_YOUNG = 30.0  # seconds
 _MOST_AT_ONCE = 2  # readings that were asked for in the last second, and are not yet analysed
 KILLED = "it was killed"
 
@@ -69,6 +71,13 @@ class Watch:
         self._kills = system.kills_for_memory()
         self._largest: tuple[int, BinaryIO] | None = None  # of those that have ended
         self._failure = ""
+
+    @property
+    def tick(self) -> float:
+        """The seconds to sleep before the next step."""
+        is_settled = self._options.every is None and self._setting.now() > _YOUNG
+        is_calm = is_settled and all(each.is_calm for each in self.processes.values())
+        return _CALM_TICK if is_calm else TICK
 
     def step(self) -> None:
         if not self._failure:
