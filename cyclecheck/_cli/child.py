@@ -40,8 +40,8 @@ class Child:
         self._stopped_at = -math.inf
         self._is_passing = True
         numbers = [signal.Signals[name] for name in _PASSED_ON if hasattr(signal, name)]
-        numbers = [n for n in numbers if signal.getsignal(n) is not signal.SIG_IGN]
-        for number in numbers:
+        ignored = {number for number in numbers if signal.getsignal(number) is signal.SIG_IGN}
+        for number in set(numbers) - ignored:
             signal.signal(number, self._on_signal)
         self._witness = Witness(numbers, folder)
         try:
@@ -49,9 +49,11 @@ class Child:
         except OSError as error:
             raise UsageError(f"cannot run {command.words[0]}: {error.strerror}") from None
         self.pid = self._process.pid
-        with open(
-            os.devnull, "rb"
-        ) as nothing:  # so that a writer learns when the program closes it
+        # It has inherited these as ignored, as under `nohup`, and may yet set a handler for one.
+        for number in ignored:
+            signal.signal(number, self._on_signal)
+        # We let go of the input, so that a writer learns when the program closes it.
+        with open(os.devnull, "rb") as nothing:
             os.dup2(nothing.fileno(), 0)
         self._pass_on()
 

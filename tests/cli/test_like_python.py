@@ -145,14 +145,17 @@ def test_the_program_has_its_own_modules(tmp_path, verb, place):
 @pytest.mark.parametrize("verb", ["run", "watch"])
 @pytest.mark.parametrize("whom", [os.kill, os.killpg], ids=["us", "the group"])
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
-def test_a_signal_reaches_the_program_once(spawn, verb, whom, name):
+@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN], ids=["default", "ignored"])
+def test_a_signal_reaches_the_program_once(spawn, verb, whom, name, inherited):
     code = f"""if True:
         import signal
+        was = signal.signal(signal.{name}, print)
+        assert (was is signal.SIG_IGN) == {inherited is signal.SIG_IGN}
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.{name}])
         print("ready")
         print(signal.sigwait([signal.{name}]).name, signal.sigtimedwait([signal.{name}], 0.5))
     """
-    reset = functools.partial(signal.signal, signal.Signals[name], signal.SIG_DFL)
+    reset = functools.partial(signal.signal, signal.Signals[name], inherited)
     options = {"start_new_session": True, "preexec_fn": reset}
     process = spawn("-m", "cyclecheck", verb, "-c", code, **options)
     assert process.stdout.readline() == "ready\n"
