@@ -18,7 +18,7 @@ from cyclecheck._model.shapes import package
 NO_RECORD = 0xFFFFFFFF
 
 #: The bits of a class's flags.
-HAS_GC, TAKES_WEAK_REFERENCES, HAS_C_CONSTRUCTOR = 1, 2, 4
+HAS_GC, TAKES_WEAK_REFERENCES, HAS_C_CONSTRUCTOR, MADE_AT_RUN_TIME = 1, 2, 4, 8
 
 _ROLES = tuple(Role)
 

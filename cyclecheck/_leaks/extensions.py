@@ -1,9 +1,8 @@
 """Tell the classes whose instances have more than a Reading shows: references, or memory."""
 
-import builtins
 import sys
 
-from cyclecheck._heap.records import HAS_C_CONSTRUCTOR, HAS_GC, Class
+from cyclecheck._heap.records import HAS_C_CONSTRUCTOR, HAS_GC, MADE_AT_RUN_TIME, Class
 from cyclecheck._model.shapes import package
 
 #: The packages whose objects hide nothing, or are described by an adapter.
@@ -11,14 +10,6 @@ PLAIN = ("builtins", "datetime", "decimal", "re", "_thread", "numpy", "torch", "
 
 # The standard library's wrappers of C libraries, which keep state of their own for each object.
 _WRAPPERS = ("zlib", "_bz2", "_lzma", "compression", "_ssl", "_hashlib", "sqlite3", "pyexpat")
-
-_MADE_AT_RUN_TIME = 1 << 9  # a flag of a class
-_PYTHONS_OWN = frozenset(
-    [
-        *vars(builtins),
-        *(c.__name__ for c in object.__subclasses__() if not c.__flags__ & _MADE_AT_RUN_TIME),
-    ]
-)
 
 
 def is_extension(cls: Class) -> bool:
@@ -33,11 +24,12 @@ def is_extension(cls: Class) -> bool:
 def may_own_memory(cls: Class) -> bool:
     """Say whether an instance may have memory that its size leaves out.
 
-    PyO3 puts a class in `builtins`, unless its author names a module.
+    PyO3 puts a class in `builtins`, unless its author names a module. The classes that Python has
+    there are static.
     """
     return is_extension(cls) or any(
         package(base.module) in _WRAPPERS
-        or (base.module == "builtins" and _is_compiled(base) and base.name not in _PYTHONS_OWN)
+        or (base.module == "builtins" and _is_compiled(base) and base.flags & MADE_AT_RUN_TIME)
         for base in cls.mro
     )
 

@@ -205,7 +205,8 @@ static void write_class(Writer *writer, Class *cls)
     put_number(writer, cls->role);
     put_number(writer, (type->tp_flags & Py_TPFLAGS_HAVE_GC ? 1 : 0) |
                            (type->tp_weaklistoffset ? 2 : 0) |
-                           (constructor && PyCFunction_CheckExact(constructor) ? 4 : 0));
+                           (constructor && PyCFunction_CheckExact(constructor) ? 4 : 0) |
+                           (type->tp_flags & Py_TPFLAGS_HEAPTYPE ? 8 : 0));
     put_number(writer, header_size(type->tp_flags));
     put_class_names(writer, type);
     for (Py_ssize_t i = 0; !writer->error && i < bases; i++) {

@@ -26,7 +26,13 @@ from types import (
 from typing import Any
 
 from cyclecheck._heap.format import Role
-from cyclecheck._heap.records import HAS_C_CONSTRUCTOR, HAS_GC, NO_RECORD, TAKES_WEAK_REFERENCES
+from cyclecheck._heap.records import (
+    HAS_C_CONSTRUCTOR,
+    HAS_GC,
+    MADE_AT_RUN_TIME,
+    NO_RECORD,
+    TAKES_WEAK_REFERENCES,
+)
 from cyclecheck._probe.interpreter import FREE_THREADED
 from cyclecheck._probe.twin.frames import variable_names
 from cyclecheck._probe.twin.objects import attributes, native_size_of
@@ -150,7 +156,8 @@ class RecordWriter:
             role,
             HAS_GC * has_gc
             | TAKES_WEAK_REFERENCES * bool(of_type(cls, "__weakrefoffset__"))
-            | HAS_C_CONSTRUCTOR * (type(members.get("__new__")) is BuiltinFunctionType),
+            | HAS_C_CONSTRUCTOR * (type(members.get("__new__")) is BuiltinFunctionType)
+            | MADE_AT_RUN_TIME * bool(flags & HEAP_TYPE),
             header,
             of_type(cls, "__qualname__"),
             str.__str__(module) if issubclass(type(module), str) else "",
