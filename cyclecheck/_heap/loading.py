@@ -34,7 +34,7 @@ def checked_reading(columns: list[bytearray], notes: bytes) -> Reading:
         reading = from_columns(columns, _checked_notes(notes) if notes else Notes())
     except DamagedReading:
         raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, Warning):
         raise DamagedReading("its notes are not in their proper form") from None
     if columns[Column.STATES].translate(None, delete=bytes(State)):
         raise DamagedReading("an object has an unknown state")

@@ -294,9 +294,9 @@ def _looks_like_teardown(before: Result, after: Result) -> bool:
         return False
     then, now = before.timeline, after.timeline
     gain = now.named + now.objects - (then.named + then.objects)
-    if len(after.findings) < len(before.findings):
-        return gain < -then.named // 2
     known = {finding.fingerprint for finding in before.findings}
+    if known - {finding.fingerprint for finding in after.findings} and gain < -then.named // 2:
+        return True
     new = [f._detail.series for f in after.findings if f.fingerprint not in known]
     return bool(new) and all(
         len(series) > 1 and series[-1] - series[-2] > max(series[-1] // 2, 2 * gain)

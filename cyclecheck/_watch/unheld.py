@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from cyclecheck._leaks.explain import as_growth
@@ -36,8 +37,12 @@ class Point(NamedTuple):
     free: int  # on the C heap
 
     @property
+    def in_objects(self) -> int:
+        return self.reached + self.garbage - self.on_devices
+
+    @property
     def unexplained(self) -> int:
-        return self.memory - (self.reached + self.garbage - self.on_devices)
+        return self.memory - self.in_objects
 
 
 class Sort(NamedTuple):
@@ -96,9 +101,10 @@ def rises(points: Sequence[Point], known: Sequence[int], least: int) -> list[Ris
         return gain_of_late(times, values) if watching(least).holds(steps_of(values), times) else 0
 
     # Sizes leave out what an allocator adds, so objects excuse as much again as they gain.
-    floor = max(least, gain_of_late(times, [p.reached + p.garbage - p.on_devices for p in points]))
-    native, unexplained = [p.native for p in points], [p.unexplained for p in points]
-    memory = [p.memory for p in points]
+    taken = _taken_by_objects(points)
+    floor = max(least, gain_of_late(times, taken))
+    native, memory = [p.native for p in points], [p.memory for p in points]
+    unexplained = [whole - part for whole, part in zip(memory, taken, strict=True)]
     found = []
     if late(native) >= floor:
         found.append(Rise(C_HEAP, native))
@@ -108,6 +114,15 @@ def rises(points: Sequence[Point], known: Sequence[int], least: int) -> list[Ris
     if late(rest) >= max(least, gain_of_late(times, known)) and late(memory) >= least:
         found.append(Rise(SPREAD, rest))
     return found
+
+
+def _taken_by_objects(points: Sequence[Point]) -> list[int]:
+    """Freed objects count until their room is returned or filled, so that freeing is no growth."""
+    taken = [points[0].in_objects]
+    for before, point in pairwise(points):
+        returned = max(before.memory - point.memory, 0)
+        taken.append(max(point.in_objects, taken[-1] - returned))
+    return taken
 
 
 def _sort_of(points: Sequence[Point], gain: int) -> Sort:

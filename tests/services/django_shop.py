@@ -13,16 +13,22 @@ REPAIRED = bool(os.environ.get("REPAIRED"))
 PRICE_CHANGED = Signal()
 
 
+class Basket:
+    """Its receiver is a method. Django's cache of signatures would keep 512 closures alive."""
+
+    def __init__(self, size):
+        self.items = "x" * size
+
+    def refresh(self, **_):
+        return len(self.items)
+
+
 def page(request, number):
-    basket = "x" * (30_000 + number % 2)
-
-    def refresh(**_):
-        return len(basket)
-
-    PRICE_CHANGED.connect(refresh, weak=False)
+    basket = Basket(30_000 + number % 2)
+    PRICE_CHANGED.connect(basket.refresh, weak=False)
     if REPAIRED:
-        PRICE_CHANGED.disconnect(refresh)
-    return JsonResponse({"size": len(basket)})
+        PRICE_CHANGED.disconnect(basket.refresh)
+    return JsonResponse({"size": len(basket.items)})
 
 
 urlpatterns = [path("page/<int:number>", page)]
