@@ -1,5 +1,6 @@
 """Gather the accounts of a command's processes, and add them up."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -41,6 +42,7 @@ class Ledger:
         self._folder, self._strangers = folder, Strangers(root)
         self._processes: dict[int, _Audited] = {}
         self._killers: dict[Order, int] = {}  # with the pid for whose answer each one waits
+        self._doomed_early: dict[int, float] = {}  # when each was, that had not entered by then
         self._total = Result(by_cut=True)
         self._cut_off: list[int] = []
         self._has_met_any = False
@@ -69,6 +71,10 @@ class Ledger:
         """Ask a process for its account, since it is about to get a fatal signal."""
         if pid in self._processes:
             self._ask(self._processes[pid], is_warning=True)
+        else:  # it may be starting, and enter just before the signal comes
+            now = time.monotonic()
+            recent = {n: then for n, then in self._doomed_early.items() if now - then < GRACE}
+            self._doomed_early = {**recent, pid: now}
 
     def awaits(self, pid: int) -> bool:
         process = self._processes.get(pid)
@@ -93,6 +99,8 @@ class Ledger:
                     self._folder.forget(news.name)
                     continue
                 process = self._processes[news.pid] = _Audited(news.name, time.monotonic())
+                doomed = self._doomed_early.pop(news.pid, -math.inf)
+                process.is_warned = time.monotonic() - doomed < GRACE
                 self._has_met_any = True
                 self._strangers.acquit(news.pid)
             if news.what == "answer":

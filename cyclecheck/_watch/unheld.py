@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from cyclecheck._leaks.explain import as_growth
@@ -108,7 +108,7 @@ def rises(points: Sequence[Point], known: Sequence[int], least: int) -> list[Ris
     found = []
     if late(native) >= floor:
         found.append(Rise(C_HEAP, native))
-    elif (gain := late(unexplained)) >= floor and late(memory) >= least:
+    elif (gain := late(unexplained)) >= floor and late(_without_peaks(memory)) >= least:
         found.append(Rise(_sort_of(points, gain), unexplained))
     rest = [p.reached - p.on_devices - gained for p, gained in zip(points, known, strict=True)]
     if late(rest) >= max(least, gain_of_late(times, known)) and late(memory) >= least:
@@ -123,6 +123,11 @@ def _taken_by_objects(points: Sequence[Point]) -> list[int]:
         returned = max(before.memory - point.memory, 0)
         taken.append(max(point.in_objects, taken[-1] - returned))
     return taken
+
+
+def _without_peaks(memory: Sequence[int]) -> list[int]:
+    """Return, for each reading, the least that the process has had since."""
+    return list(accumulate(reversed(memory), min))[::-1]
 
 
 def _sort_of(points: Sequence[Point], gain: int) -> Sort:

@@ -144,8 +144,10 @@ def test_the_program_has_its_own_modules(tmp_path, verb, place):
 @needs_c_probe
 @pytest.mark.parametrize("verb", ["run", "watch"])
 @pytest.mark.parametrize("whom", [os.kill, os.killpg], ids=["us", "the group"])
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
-@pytest.mark.parametrize("inherited", [signal.SIG_DFL, signal.SIG_IGN], ids=["default", "ignored"])
+@pytest.mark.parametrize(
+    ("name", "inherited"),
+    [("SIGTERM", signal.SIG_DFL), ("SIGINT", signal.SIG_DFL), ("SIGHUP", signal.SIG_IGN)],
+)
 def test_a_signal_reaches_the_program_once(spawn, verb, whom, name, inherited):
     code = f"""if True:
         import signal

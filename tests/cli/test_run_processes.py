@@ -2,12 +2,16 @@
 
 import os
 import signal
+import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from cyclecheck import Report
+from cyclecheck._audit.ledger import Ledger
+from cyclecheck._cli import console
 from tests.support import cuts, needs_c_probe, python
 
 pytestmark = needs_c_probe
@@ -117,3 +121,16 @@ def test_the_version_is_that_of_the_package_that_ran(tmp_path):
     (tmp_path / "mine.py").write_text(START + "__version__ = '1.2'")
     _, report = run(tmp_path, "import mine; mine.work()")
     assert report._result.versions["mine"] == "1.2"
+
+
+@pytest.mark.parametrize("is_announced", [True, False])
+def test_a_worker_that_enters_just_as_its_pool_ends_it(is_announced):
+    with console.folder() as folder, subprocess.Popen(["sleep", "60"]) as worker:
+        ledger = Ledger(folder, worker.pid)
+        if is_announced:
+            ledger.warn(worker.pid)
+        Path(folder.path, f"{worker.pid}-{'0' * 16}.here").touch()
+        ledger.step()
+        worker.terminate()
+        worker.wait()
+        assert ledger.finish().undecided is not is_announced
