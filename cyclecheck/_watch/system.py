@@ -112,3 +112,12 @@ def _read(path: Path) -> str:
         return path.read_text("utf-8", "replace")
     except OSError:
         return ""
+
+
+def has_forked(pid: int) -> bool:
+    """Say whether a process may have a child that runs the same program."""
+    try:
+        parent = psutil.Process(pid)
+        return any(child.cmdline() == parent.cmdline() for child in parent.children())
+    except psutil.Error:
+        return True

@@ -183,8 +183,10 @@ def test_it_reports_however_the_process_ends(end):
     assert done.stderr.startswith("cyclecheck: 1 leak; the process ")
 
 
-def test_it_follows_a_daemon_past_its_parents_end():
-    done = python("-c", LEAKING + "if not os.fork(): time.sleep(0.5); leak()")
+@pytest.mark.parametrize("end", ["sys.exit()", "os._exit(0)"])
+def test_it_follows_a_daemon_that_enters_after_its_parents_end(end):
+    slow = "import os, time; os.register_at_fork(after_in_child=lambda: time.sleep(0.2))"
+    done = python("-c", f"{slow}{LEAKING}if os.fork(): {end}\ntime.sleep(0.5); leak()")
     assert (done.stderr.count("cyclecheck: "), "__main__.KEPT" in done.stderr) == (1, True)
 
 
