@@ -44,13 +44,14 @@ def curves(folder):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_one_holder_in_two_workers_is_one_finding(tmp_path, method):
-    (temporary := tmp_path / "tmp").mkdir()
+def test_one_holder_in_two_workers_is_one_finding(tmp_path, tmp_path_factory, method):
+    temporary = tmp_path_factory.mktemp("t")  # short, for the path of the fork server's socket
     done = watch(tmp_path, WORK + WORKERS.format(method), env={"TMPDIR": str(temporary)})
     assert done.returncode == 1, done.stderr
     assert curves(tmp_path) == done.stdout.split()
     assert "In:    2 processes" in done.stderr
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["app.py", "report.json", "tmp"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["app.py", "report.json"]
+    assert list(temporary.iterdir()) == []
 
 
 def test_after_exec_through_a_shell(tmp_path):
