@@ -42,7 +42,8 @@ class Ledger:
         self._folder, self._strangers = folder, Strangers(root)
         self._processes: dict[int, _Audited] = {}
         self._killers: dict[Order, int] = {}  # with the pid for whose answer each one waits
-        self._doomed_early: dict[int, float] = {}  # when each was, that had not entered by then
+        # By pid, the time of each warning that was meant for a process which had not entered.
+        self._early_warnings: dict[int, float] = {}
         self._total = Result(by_cut=True)
         self._cut_off: list[int] = []
         self._has_met_any = False
@@ -73,8 +74,8 @@ class Ledger:
             self._ask(self._processes[pid], is_warning=True)
         else:  # it may be starting, and enter just before the signal comes
             now = time.monotonic()
-            recent = {n: then for n, then in self._doomed_early.items() if now - then < GRACE}
-            self._doomed_early = {**recent, pid: now}
+            recent = {n: then for n, then in self._early_warnings.items() if now - then < GRACE}
+            self._early_warnings = {**recent, pid: now}
 
     def awaits(self, pid: int) -> bool:
         process = self._processes.get(pid)
@@ -99,8 +100,8 @@ class Ledger:
                     self._folder.forget(news.name)
                     continue
                 process = self._processes[news.pid] = _Audited(news.name, time.monotonic())
-                doomed = self._doomed_early.pop(news.pid, -math.inf)
-                process.is_warned = time.monotonic() - doomed < GRACE
+                warned = self._early_warnings.pop(news.pid, -math.inf)
+                process.is_warned = time.monotonic() - warned < GRACE
                 self._has_met_any = True
                 self._strangers.acquit(news.pid)
             if news.what == "answer":

@@ -16,7 +16,7 @@ from cyclecheck._watch.tree import TICK, Options, Watch
 
 _PATIENCE = 60.0  # seconds for the reading that a caller waits for
 _PICK_UP = 5.0  # seconds for the caller to take its last reply
-_ENTRY = 1.0  # seconds for a child to enter, whose parent ends just after the fork
+_TIME_TO_ENTER = 1.0  # seconds, for a child whose parent ends just after the fork
 
 
 def main(
@@ -59,7 +59,8 @@ class _Service:
             if not self._is_over:
                 watch.step()
                 self._outputs.refresh()
-                is_alone = system.memory_of(self._origin) is None and not self._has_any(_ENTRY)
+                has_origin = system.memory_of(self._origin) is not None
+                is_alone = not (has_origin or self._finds_process(_TIME_TO_ENTER))
                 if is_alone or signal.SIGTERM in self._signals:
                     streams.show(self._finish())
                 time.sleep(TICK / 5 if orders else watch.tick)
@@ -75,7 +76,7 @@ class _Service:
             result = self._finish()
         elif order.text in ("stop", "end"):
             watch.release(order.pid)
-            is_last = not self._has_any(_ENTRY if system.has_forked(order.pid) else 0)
+            is_last = not self._finds_process(_TIME_TO_ENTER if system.has_forked(order.pid) else 0)
             result = self._finish() if is_last else watch.result()
             if is_last and order.text == "end":
                 streams.show(result)
@@ -88,7 +89,7 @@ class _Service:
         while self._is_over and self._folder.has_reply(order) and time.monotonic() < end:
             time.sleep(TICK / 10)
 
-    def _has_any(self, patience: float) -> bool:
+    def _finds_process(self, patience: float) -> bool:
         """Say whether a process is watched, or enters within `patience` seconds."""
         end = time.monotonic() + patience
         while not self._watch.has_processes():

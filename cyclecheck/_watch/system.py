@@ -76,6 +76,15 @@ def room(folder: str, root: Path = Path("/")) -> Room:
     return min(rooms)
 
 
+def has_forked(pid: int) -> bool:
+    """Say whether a process may have a child that runs the same program."""
+    try:
+        parent = psutil.Process(pid)
+        return any(child.cmdline() == parent.cmdline() for child in parent.children())
+    except psutil.Error:
+        return True
+
+
 def _free_in_groups(root: Path) -> Iterator[int]:
     """Each group above ours limits it too. In a container, ours is the top of the mount."""
     for line in _read(root / "proc/self/cgroup").splitlines():
@@ -112,12 +121,3 @@ def _read(path: Path) -> str:
         return path.read_text("utf-8", "replace")
     except OSError:
         return ""
-
-
-def has_forked(pid: int) -> bool:
-    """Say whether a process may have a child that runs the same program."""
-    try:
-        parent = psutil.Process(pid)
-        return any(child.cmdline() == parent.cmdline() for child in parent.children())
-    except psutil.Error:
-        return True

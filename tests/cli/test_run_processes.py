@@ -123,14 +123,14 @@ def test_the_version_is_that_of_the_package_that_ran(tmp_path):
     assert report._result.versions["mine"] == "1.2"
 
 
-@pytest.mark.parametrize("is_announced", [True, False])
-def test_a_worker_that_enters_just_as_its_pool_ends_it(is_announced):
+@pytest.mark.parametrize("is_warned", [True, False])
+def test_a_worker_that_enters_just_as_its_pool_ends_it(is_warned):
     with console.folder() as folder, subprocess.Popen(["sleep", "60"]) as worker:
         ledger = Ledger(folder, worker.pid)
-        if is_announced:
+        if is_warned:
             ledger.warn(worker.pid)
         Path(folder.path, f"{worker.pid}-{'0' * 16}.here").touch()
         ledger.step()
         worker.terminate()
         worker.wait()
-        assert ledger.finish().undecided is not is_announced
+        assert ledger.finish().undecided is not is_warned
